@@ -1,0 +1,1 @@
+"""Formats in, chunks of named columns out."""

@@ -1,0 +1,46 @@
+"""Writing a file or folder so that readers see all of it or none."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fitonce.storage.errors import InputError
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a file's destination now, rather than after a long fit."""
+    if "://" in os.fspath(path):
+        raise InputError(f"Cannot write {path}: output must go to a local path.")
+    target = Path(path).absolute()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+    folder = next(parent for parent in target.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a hidden neighbour of `path` to write to, and move it into place if the block ends well."""
+    check_writable(path)
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
+            with file.open("r+b") as written:
+                os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        elif draft.exists():
+            draft.unlink()

@@ -1,0 +1,42 @@
+"""The error for faults that the user can mend."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A fault in the call or the data. The message names the cause and, where there is one, the mend."""
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence with the choice nearest to a wrong name, or the first few choices if none is near."""
+    names = list(choices)
+    by_lower = {name.lower(): name for name in names}
+    if near := get_close_matches(wrong.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    return f"Choose from: {abridge(names, 20)}."
+
+
+def abridge(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and a count of the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Report a decoder's failure as a fault in the named file.
+
+    Codecs and file systems raise errors of every class on damaged bytes, so all are caught.
+    """
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot open {name}: {error.strerror or 'it is missing or not readable'}.") from error
+    except Exception as error:
+        detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise InputError(f"Cannot read {name}: {detail}. If it is damaged, copy or write it again.") from error

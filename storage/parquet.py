@@ -1,0 +1,192 @@
+"""Parquet files, folders and globs."""
+
+import io
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cachetools
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fitonce.storage.errors import InputError, reading
+from fitonce.storage.location import Location
+from fitonce.storage.parquet_folder import data_files, partition_keys
+from fitonce.storage.schema import Column, Schemas, extract
+from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
+
+_MAGIC = b"PAR1"
+_READ_BUFFER = 1 << 16
+_READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
+_FOOTER_CACHE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    size: int
+    opening: uuid.UUID  # Tells this reading of the file from one before it was rewritten.
+    filesystem: fsspec.AbstractFileSystem = field(compare=False)
+    is_local: bool = field(compare=False)
+    keys: Mapping[str, pa.Scalar] = field(compare=False)
+
+    def open(self, meter: Meter) -> pa.NativeFile:
+        raw = pa.OSFile(self.path) if self.is_local else self.filesystem.open(self.path, "rb", cache_type="none")
+        return pa.PythonFile(_Metered(raw, meter), mode="r")
+
+
+class _Metered(io.RawIOBase):
+    """A file that counts the bytes it hands over."""
+
+    def __init__(self, raw: Any, meter: Meter) -> None:
+        self._raw, self._meter = raw, meter
+
+    def read(self, size: int = -1) -> bytes:
+        data: bytes = self._raw.read(size)
+        self._meter.bytes_read += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._raw.seek(offset, whence))
+
+    def tell(self) -> int:
+        return int(self._raw.tell())
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+@cachetools.cached(
+    cachetools.LRUCache(_FOOTER_CACHE_BYTES, getsizeof=lambda footer: min(footer.serialized_size, _FOOTER_CACHE_BYTES)),
+    lock=threading.Lock(),
+)
+def _footer(file: _File) -> pq.FileMetaData:
+    """Read exactly the footer. Arrow's own reader takes the last 64 KiB, data included."""
+    with reading(file.path), file.open(Meter()) as stream:
+        tail = stream.read_at(8, file.size - 8) if file.size >= 12 else b""
+        length = int.from_bytes(tail[:4], "little")
+        if tail[4:] == _MAGIC and length <= file.size - 12:
+            return pq.read_metadata(pa.BufferReader(_MAGIC + stream.read_at(length, file.size - 8 - length) + tail))
+        if tail[4:] == b"PARE":
+            raise InputError(f"{file.path} is encrypted. Write a decrypted copy first.")
+        if file.size == 0 or stream.read_at(4, 0) == _MAGIC:
+            raise InputError(f"{file.path} is cut short: its Parquet footer is missing. Copy or write it again.")
+        raise InputError(
+            f"{file.path} is not a Parquet file. Convert it, or leave it out with a glob such as 'data/*.parquet'."
+        )
+
+
+@dataclass(frozen=True)
+class ParquetChunk:
+    """One row group, or several tiny neighbours."""
+
+    source: _File
+    groups: range
+    first_row: int
+    rows: int
+    columns: tuple[Column, ...]
+
+    @property
+    def file(self) -> str:
+        return self.source.path
+
+    @property
+    def memory(self) -> int:
+        return len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
+
+    def is_visible(self) -> bool:
+        return bool(self.source.filesystem.exists(self.file))
+
+    def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        done = 0
+        with reading(self.file), self.source.open(meter) as stream:
+            for stored in self._decode(stream, even_batch_rows(self.rows, batch_rows)):
+                arrays = dict(zip(stored.schema.names, stored.columns, strict=True))
+                for key, value in self.source.keys.items():
+                    arrays.setdefault(key, pa.repeat(value, stored.num_rows))
+                yield Batch(extract(self.columns, arrays), stored.num_rows, self.file, self.first_row + done)
+                done += stored.num_rows
+        if done != self.rows:
+            raise InputError(f"{self.file} is damaged: it gave {done:,} rows where its footer lists {self.rows:,}.")
+
+    def _decode(self, stream: pa.NativeFile, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        footer = _footer(self.source)
+        inside = [column for column in self.columns if column.stored not in self.source.keys]
+        names = list(dict.fromkeys(column.stored for column in inside))
+        text = [column.name for column in inside if column.position is None and kind_of(column.dtype) is Kind.TEXT]
+        is_single = len(self.groups) == 1
+        reader = pq.ParquetFile(
+            stream,
+            metadata=footer,
+            read_dictionary=text if is_single else None,
+            buffer_size=_READ_BUFFER if self.source.is_local else 16 * _READ_BUFFER,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        if is_single:
+            yield from reader.iter_batches(batch_rows, list(self.groups), names, use_threads=False)
+        else:
+            table = reader.read_row_groups(list(self.groups), names, use_threads=False)
+            yield from table.combine_chunks().to_batches(batch_rows)
+
+
+class ParquetSource:
+    """Every Parquet file at a location, as one table."""
+
+    def __init__(self, location: Location) -> None:
+        self.name = location.name
+        self._schemas = Schemas()
+        self._group_rows: dict[_File, list[int]] = {}
+        with reading(self.name):
+            sizes, root = data_files(location), location.root
+        opening = uuid.uuid4()
+        for (path, size), keys in zip(sizes.items(), partition_keys(list(sizes), root), strict=True):
+            self._add(path, size, opening, location, keys, is_only=len(sizes) == 1)
+        if not self._schemas.columns:
+            raise InputError(f"{self.name} holds no rows.")
+
+    def _add(
+        self, path: str, size: int, opening: uuid.UUID, location: Location, keys: dict[str, pa.Scalar], is_only: bool
+    ) -> None:
+        file = _File(path, size, opening, location.filesystem, location.is_local, keys)
+        footer = _footer(file)
+        if footer.num_rows == 0 and not is_only:  # Writers guess the types of an empty file.
+            return
+        with reading(path):
+            schema = footer.schema.to_arrow_schema()
+        for name in set(keys).intersection(schema.names):
+            del keys[name]  # The file's own copy of a key has the writer's type.
+        self._schemas.add(path, pa.schema([*schema, *((name, value.type) for name, value in keys.items())]))
+        self._group_rows[file] = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        return self._schemas.columns
+
+    def kind(self, column: str) -> Kind:
+        return kind_of(self._schemas.column(column).dtype)
+
+    def chunks(self, columns: Sequence[str]) -> list[ParquetChunk]:
+        wanted = tuple(self._schemas.column(name) for name in columns)
+        least = least_chunk_rows(sum(map(sum, self._group_rows.values())))
+        return [
+            ParquetChunk(file, groups, first_row, rows, wanted)
+            for file, group_rows in self._group_rows.items()
+            for groups, first_row, rows in _runs(group_rows, least)
+            if rows
+        ]
+
+
+def _runs(group_rows: Sequence[int], least: int) -> Iterator[tuple[range, int, int]]:
+    """Join neighbouring groups while together they hold at most `least` rows: (groups, first row, rows)."""
+    start = first_row = rows = 0
+    for group, size in enumerate(group_rows):
+        if group > start and rows + size > least:
+            yield range(start, group), first_row, rows
+            start, first_row, rows = group, first_row + rows, 0
+        rows += size
+    yield range(start, len(group_rows)), first_row, rows

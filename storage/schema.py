@@ -1,0 +1,104 @@
+"""One set of scalar columns over Arrow schemas that may differ from file to file."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import Kind, element_names, kind_of
+
+
+@dataclass(frozen=True)
+class Column:
+    """Where a scalar column is stored, and the type that it is widened to."""
+
+    name: str
+    stored: str
+    position: int | None
+    dtype: pa.DataType
+
+    def extract(self, stored: pa.Array) -> pa.Array:
+        """This column, out of the stored one."""
+        if pa.types.is_null(stored.type):
+            return pa.nulls(len(stored), self.dtype)
+        if self.position is not None:
+            slots = (np.arange(len(stored)) + stored.offset) * stored.type.list_size + self.position
+            absent = stored.is_null().to_numpy(zero_copy_only=False) if stored.null_count else None
+            stored = stored.values.take(pa.array(slots, mask=absent))
+        if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
+            return stored
+        return stored.cast(self.dtype, safe=not pa.types.is_floating(self.dtype))
+
+
+class Schemas:
+    """The columns of a set of files, matched by name. Disagreements matter only in columns that are used."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, dict[pa.DataType, str]] = {}  # column -> type -> the first file with it
+        self._name_sets: dict[tuple[str, ...], str] = {}
+        self._stored_as: dict[str, tuple[str, int | None]] = {}
+        self.columns: dict[str, Sequence[str]] = {}
+
+    def add(self, file: str, schema: pa.Schema) -> None:
+        self._name_sets.setdefault(tuple(schema.names), file)
+        for field in schema:
+            seen = self._types.setdefault(field.name, {})
+            if field.type in seen:
+                continue
+            seen[field.type] = file
+            if pa.types.is_fixed_size_list(field.type):
+                self.columns[field.name] = names = element_names(field.name, field.type.list_size)
+                self._stored_as.update({name: (field.name, position) for position, name in enumerate(names)})
+            else:
+                self.columns.setdefault(field.name, [field.name])
+                self._stored_as[field.name] = (field.name, None)
+
+    def column(self, name: str) -> Column:
+        stored, position = self._stored_as[name]
+        types = self._types[stored]
+        for names, file in self._name_sets.items():
+            if stored not in names:
+                raise InputError(
+                    f"Column {stored!r} is in {next(iter(types.values()))} but not in {file}. "
+                    "Add it to that file, or leave the file or the column out."
+                )
+            if names.count(stored) > 1:
+                raise InputError(f"{file} has {names.count(stored)} columns named {stored!r}. Rename them.")
+        return Column(name, stored, position, _common_type(stored, types))
+
+
+def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.DataType:
+    def element(dtype: pa.DataType) -> pa.DataType:
+        return dtype.value_type if pa.types.is_fixed_size_list(dtype) else dtype
+
+    def shape(dtype: pa.DataType) -> str:
+        kind = kind_of(element(dtype))
+        return f"lists of {dtype.list_size} {kind}" if pa.types.is_fixed_size_list(dtype) else str(kind)
+
+    types = [dtype for dtype in files_by_type if not pa.types.is_null(dtype)]
+    if not types:
+        return pa.null()
+    for other in types[1:]:
+        if shape(other) != shape(types[0]):
+            raise InputError(
+                f"Column {name!r} holds {shape(types[0])} in {files_by_type[types[0]]} but {shape(other)} in "
+                f"{files_by_type[other]}. Write it with one type in both."
+            )
+    return _widest([element(dtype) for dtype in types])
+
+
+def _widest(types: Sequence[pa.DataType]) -> pa.DataType:
+    if len(set(types)) == 1:
+        return types[0]
+    if kind_of(types[0]) is Kind.NUMBER:
+        whole = all(pa.types.is_integer(dtype) or pa.types.is_boolean(dtype) for dtype in types)
+        return pa.int64() if whole else pa.float64()
+    stamps = [dtype for dtype in types if pa.types.is_timestamp(dtype)]
+    return pa.timestamp("ns", stamps[0].tz) if stamps else types[0]
+
+
+def extract(columns: Iterable[Column], stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """The scalar columns of a batch of stored ones."""
+    return {column.name: column.extract(stored[column.stored]) for column in columns}

@@ -1,0 +1,104 @@
+"""What every format offers: named columns, in chunks that can be read anywhere."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+import pyarrow as pa
+
+
+class Kind(StrEnum):
+    """What a formula can do with a column."""
+
+    NUMBER = "numbers"
+    TEXT = "text"
+    TIME = "dates or times"
+    EMPTY = "only nulls"
+    OTHER = "neither numbers nor text"
+
+
+def kind_of(dtype: pa.DataType) -> Kind:
+    """Classify an Arrow type. Booleans count as numbers, and dictionaries as text."""
+    t = pa.types
+    if t.is_null(dtype):
+        return Kind.EMPTY
+    if t.is_integer(dtype) or t.is_floating(dtype) or t.is_decimal(dtype) or t.is_boolean(dtype):
+        return Kind.NUMBER
+    if t.is_dictionary(dtype) or t.is_string(dtype) or t.is_large_string(dtype) or t.is_string_view(dtype):
+        return Kind.TEXT
+    if t.is_binary(dtype) or t.is_large_binary(dtype):  # Older writers store text without saying so.
+        return Kind.TEXT
+    if t.is_date(dtype) or t.is_timestamp(dtype) or t.is_time(dtype):
+        return Kind.TIME
+    return Kind.OTHER
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one file, as scalar columns."""
+
+    columns: Mapping[str, pa.Array]
+    rows: int
+    file: str
+    first_row: int
+
+
+@dataclass
+class Meter:
+    """What reading cost and found."""
+
+    bytes_read: int = 0
+    absent_chunks: int = 0
+
+
+class Chunk(Protocol):
+    """A run of rows that is read from its start to its end. Chunks of files pickle as paths, without data."""
+
+    @property
+    def file(self) -> str: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes the reader holds while the chunk is open, the batch it yields aside."""
+
+    def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        """Yield the rows in order, at most `batch_rows` at a time."""
+
+    def is_visible(self) -> bool:
+        """Whether this process can see the file."""
+
+
+class Source(Protocol):
+    """A table, known so far by its metadata alone."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        """The scalar columns behind each stored one, in the stored order: `x` gives `x`, a vector `X[0]`, `X[1]`, …"""
+
+    def kind(self, column: str) -> Kind:
+        """What a scalar column holds. Raises InputError if the files disagree."""
+
+    def chunks(self, columns: Sequence[str]) -> Sequence[Chunk]:
+        """The chunks that are not empty, in the stored order, each set to read just these scalar columns."""
+
+
+def element_names(vector: str, width: int) -> list[str]:
+    """The scalar columns that a vector column stands for."""
+    return [f"{vector}[{position}]" for position in range(width)]
+
+
+def least_chunk_rows(total_rows: int) -> int:
+    """The size up to which tiny neighbouring chunks are joined: cheap to visit, yet enough of them to shuffle."""
+    return max(1, min(32_768, total_rows // 256))
+
+
+def even_batch_rows(rows: int, most: int) -> int:
+    """A batch size of at most `most` that leaves no small remainder."""
+    return -(-rows // -(-rows // most))

@@ -1,0 +1,86 @@
+"""Tables that are already in memory: Arrow, pandas, Polars."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.schema import Column, Schemas, extract
+from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
+
+_NAME = "the table"
+
+
+@dataclass(frozen=True)
+class TableChunk:
+    """A slice of the table. Unlike a file's chunk, it carries its rows with it."""
+
+    table: pa.Table
+    first_row: int
+    columns: tuple[Column, ...]
+    file: str = _NAME
+    memory: int = 0
+
+    @property
+    def rows(self) -> int:
+        return int(self.table.num_rows)
+
+    def is_visible(self) -> bool:
+        return True
+
+    def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        size = even_batch_rows(self.rows, batch_rows)
+        meter.bytes_read += self.table.nbytes
+        for start in range(0, self.rows, size):
+            part = self.table.slice(start, size)
+            stored = {name: part[name].combine_chunks() for name in part.column_names}
+            yield Batch(extract(self.columns, stored), part.num_rows, self.file, self.first_row + start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow pickles the whole buffer behind a slice, so the slice is copied out first.
+        return TableChunk, (self.table.take(pa.arange(0, self.rows)), self.first_row, self.columns)
+
+
+class TableSource:
+    """Anything that Arrow can view as a table."""
+
+    name = _NAME
+
+    def __init__(self, data: Any) -> None:
+        pandas = sys.modules.get("pandas")
+        try:
+            if pandas and isinstance(data, pandas.DataFrame):
+                data = pa.Table.from_pandas(data, preserve_index=False)
+            self._table = _without_views(pa.table(data))
+        except (TypeError, ValueError, pa.ArrowException) as error:
+            raise InputError(
+                f"Cannot use this {type(data).__name__} as data ({error}). Give a path, or an Arrow, pandas or Polars table."
+            ) from error
+        self._schemas = Schemas()
+        self._schemas.add(self.name, self._table.schema)
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        return self._schemas.columns
+
+    def kind(self, column: str) -> Kind:
+        return kind_of(self._schemas.column(column).dtype)
+
+    def chunks(self, columns: Sequence[str]) -> list[TableChunk]:
+        wanted = tuple(self._schemas.column(name) for name in columns)
+        table = self._table.select(list(dict.fromkeys(column.stored for column in wanted)))
+        size = max(1024, least_chunk_rows(table.num_rows))
+        return [TableChunk(table.slice(start, size), start, wanted) for start in range(0, table.num_rows, size)]
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Polars hands text over as string views, which most of Arrow's functions do not take."""
+    for position, field in enumerate(table.schema):
+        is_dictionary = pa.types.is_dictionary(field.type)
+        if pa.types.is_string_view(field.type.value_type if is_dictionary else field.type):
+            plain = pa.dictionary(field.type.index_type, pa.large_string()) if is_dictionary else pa.large_string()
+            table = table.set_column(position, field.name, table.column(position).cast(plain))
+    return table
