@@ -1,0 +1,38 @@
+"""Fit regression models to data far larger than memory by reading it once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fitonce.cluster.errors import ClusterError
+    from fitonce.jobs.api import compare, fit
+    from fitonce.jobs.comparison import Comparison
+    from fitonce.jobs.workloads import generate
+    from fitonce.pipeline.model import Model, load
+    from fitonce.storage.errors import InputError
+
+__all__ = ["ClusterError", "Comparison", "InputError", "Model", "compare", "fit", "generate", "load"]
+
+# Each name is imported on first use, so that `fitonce --help` does not wait for NumPy, Arrow and numba.
+_HOMES = {
+    "ClusterError": "cluster.errors",
+    "Comparison": "jobs.comparison",
+    "InputError": "storage.errors",
+    "Model": "pipeline.model",
+    "compare": "jobs.api",
+    "fit": "jobs.api",
+    "generate": "jobs.workloads",
+    "load": "pipeline.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fitonce")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fitonce' has no attribute {name!r}")
+    return getattr(import_module(f"fitonce.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -25,6 +25,11 @@ def abridge(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def printable(text: str) -> str:
+    """Text from the data with its control characters spelled out, so that a terminal shows them and obeys none."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Report a decoder's failure as a fault in the named file.

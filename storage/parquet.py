@@ -44,6 +44,9 @@ class _Metered(io.RawIOBase):
     def __init__(self, raw: Any, meter: Meter) -> None:
         self._raw, self._meter = raw, meter
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> bytes:
         data: bytes = self._raw.read(size)
         self._meter.bytes_read += len(data)

@@ -51,6 +51,13 @@ class Meter:
     bytes_read: int = 0
     absent_chunks: int = 0
 
+    def warnings(self, source: str) -> list[str]:
+        absent = (
+            f"{self.absent_chunks:,} chunk(s) of {source} are absent and were read as the array's fill value. "
+            "Writers leave out chunks that hold nothing else; otherwise the store is incomplete."
+        )
+        return [absent] if self.absent_chunks else []
+
 
 class Chunk(Protocol):
     """A run of rows that is read from its start to its end. Chunks of files pickle as paths, without data."""

@@ -1,0 +1,53 @@
+"""The functions behind `fitonce.fit` and `fitonce.compare`."""
+
+from typing import Any
+
+from fitonce.jobs.comparison import Comparison, compare_solvers
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.pipeline.model import Model
+
+
+def fit(
+    data: object,
+    formula: str,
+    *,
+    family: str = "gaussian",
+    solver: str = "online",
+    passes: int | str = "auto",
+    weights: str | None = None,
+    offset: str | None = None,
+    l2: float = 0.0,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    cluster: str | None = None,
+    workers: int | None = None,
+    keep_rows: int | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Model:
+    """Fit a regression model to a path, glob, URL, or an Arrow, pandas or Polars table.
+
+    The options are those of `fitonce fit`, and `progress` shows its progress bar. A fault in the call or the data
+    raises InputError. Doubts about the result are in the model's `warnings`, and `is_usable` sums them up.
+    """
+    options = Options(
+        family=family,
+        solver=solver,
+        passes=passes,
+        weights=weights,
+        offset=offset,
+        l2=l2,
+        memory=memory,
+        threads=threads,
+        cluster=cluster,
+        workers=workers,
+        keep_rows=keep_rows,
+        seed=seed,
+    )
+    return Job(data, formula, options).fit(progress)
+
+
+def compare(data: object, formula: str, *, progress: bool = False, **options: Any) -> Comparison:
+    """Fit with both solvers and measure the gap between them. The options are those of `fit`, but for `solver`."""
+    return compare_solvers(Job(data, formula, Options(solver="online", **options)), progress)

@@ -1,0 +1,1 @@
+"""Formulas, designs, families, the two solvers and inference."""

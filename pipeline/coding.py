@@ -1,0 +1,99 @@
+"""The coefficients that users see, as sums of the layout's columns.
+
+Without a penalty these are treatment contrasts, chosen and named as formulaic does. With one, they are the
+layout's own columns. Only combinations of levels that occur get a coefficient.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+from fitonce.pipeline.formula import Factor, Term
+from fitonce.pipeline.frame import Cell, Level
+from fitonce.pipeline.layout import Layout
+from fitonce.storage.errors import InputError
+
+# Which of a term's categorical factors a group of coefficients varies over, and whether each lacks its first level.
+Scope = dict[Factor, bool]
+
+
+@dataclass(frozen=True)
+class Coding:
+    names: list[str]
+    matrix: sparse.csc_array  # T, [layout column, coefficient]: the reported design is X·T.
+    centres: list[float]  # What was subtracted from each reported column.
+    references: dict[str, Level]  # By factor: the level that has no coefficient.
+
+
+def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
+    formula = layout.formula
+    assert layout.centres is not None
+    columns: list[tuple[str, list[int], float]] = [("Intercept", [0], 0.0)] if formula.has_intercept else []
+    spanned: set[frozenset[Factor]] = {frozenset()} if formula.has_intercept else set()
+    references: dict[str, Level] = {}
+    dense = iter(enumerate(layout.centres.tolist(), start=1))
+    categorical = iter(layout.cells)
+    for term in formula.terms:
+        if not term.categorical:
+            column, centre = next(dense)
+            columns.append((term.name, [column], centre))
+            spanned.add(frozenset(term.factors))
+            continue
+        cells = next(categorical)
+        first = {factor: min(cell[position] for cell in cells) for position, factor in enumerate(term.categorical)}
+        for scope in [dict.fromkeys(term.categorical, False)] if is_penalised else _scopes(term, spanned):
+            columns += [(name, members, 0.0) for name, members in _group(term, scope, cells, first)]
+            references |= {factor.name: first[factor] for factor, is_reduced in scope.items() if is_reduced}
+    names = [name for name, _, _ in columns]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two coefficients would be named {twice!r}. Rename the column.")
+    members = [column for _, members, _ in columns for column in members]
+    starts = np.cumsum([0, *(len(members) for _, members, _ in columns)])
+    matrix = sparse.csc_array((np.ones(len(members)), members, starts), shape=(layout.size, len(columns)))
+    return Coding(names, matrix, [centre for _, _, centre in columns], references)
+
+
+def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
+    """The fewest groups of coefficients that add to the earlier terms just what this one spans.
+
+    A term spans one orthogonal piece for each subset of its categorical factors. Of the new pieces, two that
+    differ by one factor join into one in which that factor keeps all its levels.
+    """
+    scopes: list[Scope] = []
+    for chosen in product((True, False), repeat=len(term.categorical)):
+        scope = {factor: True for factor, is_chosen in zip(term.categorical, chosen, strict=True) if is_chosen}
+        if (piece := frozenset([*term.numeric, *scope])) not in spanned:
+            spanned.add(piece)
+            scopes.append(scope)
+    while True:
+        scopes.sort(key=len)
+        joinable = (
+            (wide, narrow, factor)
+            for wide, narrow in product(scopes, scopes)
+            for factor in wide
+            if wide[factor] and narrow == {other: reduced for other, reduced in wide.items() if other != factor}
+        )
+        if (pair := next(joinable, None)) is None:
+            return scopes
+        wide, narrow, factor = pair
+        wide[factor] = False
+        scopes.remove(narrow)
+
+
+def _group(term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor, Level]) -> Iterator[tuple[str, list[int]]]:
+    """One scope's coefficients, with the first factor varying fastest, and the cells that each covers."""
+    groups: dict[Cell, list[int]] = {}
+    for cell, column in cells.items():
+        levels = dict(zip(term.categorical, cell, strict=True))
+        if not any(is_reduced and levels[factor] == first[factor] for factor, is_reduced in scope.items()):
+            groups.setdefault(tuple(levels[factor] for factor in scope), []).append(column)
+    for key in sorted(groups, key=lambda key: key[::-1]):
+        labels = {
+            factor: f"{factor.name}[{'T.' if scope[factor] else ''}{level}]" for factor, level in zip(scope, key, strict=True)
+        }
+        shown = [labels.get(factor, factor.name) for factor in term.factors if factor in scope or not factor.is_categorical]
+        yield ":".join(shown) or "Intercept", groups[key]

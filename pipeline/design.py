@@ -1,0 +1,125 @@
+"""The design matrix of some rows, known to solvers through its products alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fitonce.pipeline import kernels
+from fitonce.pipeline.arrays import Floats, Indices
+
+NO_VALUES = np.empty((0, 0))
+
+
+@dataclass(frozen=True)
+class Design:
+    """X, with columns as the layout numbers them. Categorical terms are never expanded."""
+
+    dense: tuple[Floats, ...]  # Contiguous float32 or float64 columns, not centred.
+    centres: Floats
+    codes: Indices  # [term, row]: the one column of each categorical term that is not zero.
+    values: Floats  # [term, row]: its entry, or NO_VALUES if all are 1.
+
+    @property
+    def rows(self) -> int:
+        return int(self.codes.shape[1])
+
+    @cached_property
+    def _operands(self) -> tuple[Indices, Floats, Indices, Floats]:
+        columns = np.array([(column.ctypes.data, column.itemsize) for column in self.dense], np.int64)
+        return columns.reshape(-1, 2), self.centres, self.codes, self.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The cached addresses mean nothing in another process.
+        return _rebuilt, (self.dense, self.centres, self.codes, self.values)
+
+    def times(self, vector: Floats, *, squared: bool = False) -> Floats:
+        """X·vector, with each entry of X squared first if asked."""
+        out = np.empty(self.rows)
+        kernels.multiply(*self._operands, np.array(vector, np.float64), squared, out)
+        return out
+
+    def moments(self, slopes: Floats, weights: Floats, size: int) -> tuple[Floats, Floats]:
+        """Xᵀ·slopes and Xᵀ·diag(weights)·X, in one sweep, for a layout of `size` columns."""
+        width = len(self.dense) + 1
+        tiles, dense = kernels.scratch(width)
+        vector, matrix = np.zeros(size), np.zeros((size, size))
+        kernels.accumulate(*self._operands, slopes, weights, tiles, dense, vector, matrix)
+        matrix[:width, :width] = np.tril(dense[:width, :width])
+        matrix = matrix + matrix.T
+        matrix.flat[:: size + 1] /= 2
+        return vector, matrix
+
+    def gram(self, weights: Floats, size: int) -> Floats:
+        """Xᵀ·diag(weights)·X."""
+        return self.moments(weights, weights, size)[1]
+
+    def reach(self, size: int) -> Floats:
+        """The largest magnitude in each column."""
+        reach = np.zeros(size)
+        if self.rows:
+            reach[0] = 1
+            for position, (column, centre) in enumerate(zip(self.dense, self.centres, strict=True), start=1):
+                reach[position] = max(column.max() - centre, centre - column.min())
+            if self.values.size:
+                np.maximum.at(reach, self.codes.ravel(), np.abs(self.values).ravel())
+            else:
+                reach[self.codes] = 1
+        return reach
+
+    def take(self, rows: Indices) -> "Design":
+        values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
+        return Design(tuple(column.take(rows) for column in self.dense), self.centres, self.codes.take(rows, axis=1), values)
+
+    def renumbered(self, places: Indices) -> "Design":
+        """The same rows in a layout where column j has become places[j]."""
+        return replace(self, codes=places.astype(np.int32)[self.codes])
+
+    @staticmethod
+    def stack(parts: Sequence["Design"]) -> "Design":
+        return Design(
+            tuple(np.concatenate(columns) for columns in zip(*(part.dense for part in parts), strict=True)),
+            parts[0].centres,
+            np.concatenate([part.codes for part in parts], axis=1),
+            np.concatenate([part.values for part in parts], axis=1),
+        )
+
+
+def _rebuilt(dense: tuple[Floats, ...], centres: Floats, codes: Indices, values: Floats) -> Design:
+    """Unpickled arrays may be read-only views of a message, for which the kernels would be compiled anew."""
+    return Design(dense, np.array(centres), np.array(codes), np.array(values))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows ready to be fitted."""
+
+    design: Design
+    target: Floats
+    weight: Floats
+    offset: Floats
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def predictor(self, theta: Floats) -> Floats:
+        """η = Xθ + offset."""
+        eta = self.design.times(theta)
+        eta += self.offset
+        return eta
+
+    def take(self, rows: Indices) -> "Rows":
+        return Rows(self.design.take(rows), self.target[rows], self.weight[rows], self.offset[rows])
+
+    @staticmethod
+    def stack(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        return Rows(
+            Design.stack([part.design for part in parts]),
+            np.concatenate([part.target for part in parts]),
+            np.concatenate([part.weight for part in parts]),
+            np.concatenate([part.offset for part in parts]),
+        )

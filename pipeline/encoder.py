@@ -1,0 +1,112 @@
+"""From batches of columns to rows that can be fitted, with every check on their values."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.design import NO_VALUES, Design, Rows
+from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.formula import Factor
+from fitonce.pipeline.frame import Cell, Frame
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.tally import Tally
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import Batch
+
+_EVENT_WORDS = {"1", "t", "true", "y", "yes"}
+_OTHER_WORDS = {"-1", "0", "f", "false", "n", "no"}
+
+
+def build_design(frame: Frame, layout: Layout, find: Callable[[int, Sequence[Cell]], Indices]) -> Design:
+    """The design of a frame's rows. `find` gives the columns of some cells of a categorical term."""
+    terms = layout.formula.categorical_terms
+    dense = tuple(frame.product(term.numeric) for term in layout.formula.numeric_terms)
+    codes = np.empty((len(terms), frame.rows), np.int32)
+    for position, term in enumerate(terms):
+        local_codes, cells = frame.cells(term.categorical)
+        find(position, cells).take(local_codes, out=codes[position], mode="clip")
+    has_values = any(term.numeric for term in terms)
+    values = np.array([frame.product(term.numeric) for term in terms], np.float64) if has_values else NO_VALUES
+    return Design(dense, np.array(layout.centre_on(dense)), codes, values)
+
+
+class Encoder:
+    """Encodes one task's batches, growing its layout and its tally."""
+
+    def __init__(self, layout: Layout, family: Family) -> None:
+        self.layout = layout
+        self.family = family
+        self.tally = Tally()
+
+    def encode(self, batches: Sequence[Batch]) -> Rows | None:
+        """The usable rows of these batches, or None if there are none."""
+        parts = [rows for rows in map(self._encode, batches) if rows is not None]
+        if not parts:
+            return None
+        rows = Rows.stack(parts)
+        self.tally.count(rows, self.family, self.layout.size)
+        return rows
+
+    def _encode(self, batch: Batch) -> Rows | None:
+        formula = self.layout.formula
+        frame = Frame(batch)
+        complete = frame.rows
+        if formula.weights and frame.rows:
+            weight = frame.numbers(formula.weights)
+            frame.refuse(weight < 0, formula.weights, weight, "Weights must be zero or more.")
+            frame.drop(weight == 0)
+        if formula.offset and frame.rows and self.family.extremes[0] is not None:
+            self._drop_unexposed(frame, formula.offset)
+        self.tally.missing.update(frame.missing)
+        self.tally.weightless += complete - frame.rows
+        self.tally.dropped += batch.rows - frame.rows
+        if not frame.rows:
+            return None
+        target = self._target(frame)
+        weight = frame.numbers(formula.weights).astype(np.float64) if formula.weights else np.ones(frame.rows)
+        offset = frame.numbers(formula.offset).astype(np.float64) if formula.offset else np.zeros(frame.rows)
+        return Rows(build_design(frame, self.layout, self.layout.register), target, weight, offset)
+
+    def _drop_unexposed(self, frame: Frame, offset: Factor) -> None:
+        """A row with no exposure and no event says nothing. One with an event is impossible."""
+        values = frame.raw_numbers(offset)
+        unexposed = values == -np.inf
+        if unexposed.any():
+            reason = f"Yet {self.layout.formula.response.name} is not zero there. Correct the exposure or remove the row."
+            frame.refuse(unexposed & (self._target(frame) != self.family.extremes[0]), offset, values, reason)
+            frame.drop(unexposed)
+
+    def _target(self, frame: Frame) -> Floats:
+        response = self.layout.formula.response
+        if response.is_categorical:
+            return self._labels(frame, response)
+        written = frame.numbers(response).astype(np.float64)
+        target = np.where(written == -1, 0.0, written) if self.family.has_classes else written
+        wrong = self.family.outside(target)
+        if self.family.has_classes and not self.layout.formula.weights:
+            wrong |= (target != 0) & (target != 1)
+        frame.refuse(wrong, response, written, f"A {self.family.name} target must be {self.family.target_range}.")
+        for label in (0, -1, 1) if self.family.has_classes else ():
+            if (found := written == label).any():
+                self.tally.note_class(label == 1, str(label), frame.place(int(found.argmax())), response.name)
+        return target
+
+    def _labels(self, frame: Frame, response: Factor) -> Floats:
+        if not self.family.has_classes:
+            raise InputError(
+                f"The response {response.name} is categorical in {frame.file}, and the {self.family.name} family "
+                "needs numbers. For two classes, use --family binomial."
+            )
+        codes, cells = frame.cells([response])
+        words = [str(level).strip().lower().removesuffix(".0") for (level,) in cells]
+        for code, word in enumerate(words):
+            place = frame.place(int((codes == code).argmax()))
+            if word not in _EVENT_WORDS | _OTHER_WORDS:
+                raise InputError(
+                    f"{response.name} is {cells[code][0]!r} in {place}, and binomial labels are 0/1, -1/1, true/false "
+                    f"or yes/no. Choose the event, as in I({response.name} == {cells[code][0]!r}). "
+                    "More than two classes need a multinomial model."
+                )
+            self.tally.note_class(word in _EVENT_WORDS, repr(word), place, response.name)
+        return np.array([word in _EVENT_WORDS for word in words], np.float64)[codes]

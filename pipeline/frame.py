@@ -1,0 +1,189 @@
+"""A batch's complete rows, and the values of a formula's factors on them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.expression import FUNCTIONS, TRUTHS, Call, Column, Constant, Expression, columns_of
+from fitonce.pipeline.formula import Factor
+from fitonce.storage.errors import InputError, reading
+from fitonce.storage.source import Batch, Kind, kind_of
+
+Level = str | int | float | bool
+Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
+
+_TEXT_COMPARISONS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+
+class Frame:
+    """The rows of a batch that have no missing value. `missing` counts the others, by column."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.file = batch.file
+        self.rows = batch.rows
+        self.missing: dict[str, int] = {}
+        self.positions: Indices | None = None  # Where the remaining rows stand in the batch, once any is gone.
+        self._first_row = batch.first_row
+        self._columns = dict(batch.columns)
+        self._numbers: dict[str, Floats] = {}
+        self._finite: set[str] = set()
+        incomplete = np.zeros(self.rows, bool)
+        for name in self._columns:
+            if (absent := self._absent(name)) is not None and absent.any():
+                self.missing[name] = int(absent.sum())
+                incomplete |= absent
+        self.drop(incomplete)
+
+    def _absent(self, name: str) -> Mask | None:
+        column = self._columns[name]
+        if pa.types.is_floating(column.type):
+            values = self._column_numbers(name)  # Nulls arrive as NaN.
+            if _all_finite(values):
+                self._finite.add(name)
+                return None
+            return np.isnan(values)
+        has_null_level = pa.types.is_dictionary(column.type) and column.dictionary.null_count
+        if has_null_level:
+            self._columns[name] = column = column.dictionary_decode()
+        return column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
+
+    def drop(self, unwanted: Mask) -> None:
+        if not unwanted.any():
+            return
+        kept = np.flatnonzero(~unwanted)
+        self.rows = len(kept)
+        self.positions = kept if self.positions is None else self.positions[kept]
+        self._columns = {name: column.take(kept) for name, column in self._columns.items()}
+        self._numbers = {}
+
+    def place(self, row: int) -> str:
+        """Where a remaining row is in its file, counted from 1."""
+        position = row if self.positions is None else int(self.positions[row])
+        return f"row {self._first_row + position + 1:,} of {self.file}"
+
+    def refuse(self, wrong: Mask, factor: Factor, values: Floats, reason: str) -> None:
+        """Raise an error about the first wrong row, if there is one."""
+        if not wrong.any():
+            return
+        row = int(wrong.argmax())
+        inputs = ""
+        if not isinstance(factor.expression, Column):
+            names = dict.fromkeys(columns_of(factor.expression))
+            inputs = ", where " + " and ".join(f"{name} is {self._columns[name][row].as_py()}" for name in names)
+        value = "undefined" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise InputError(f"{factor.name} is {value} in {self.place(row)}{inputs}. {reason}")
+
+    def raw_numbers(self, factor: Factor) -> Floats:
+        """A numeric factor's values, finite or not."""
+        if isinstance(factor.expression, Column):
+            return self._column_numbers(factor.expression.name)
+        with np.errstate(all="ignore"):
+            return np.ascontiguousarray(self._evaluate(factor.expression), dtype=np.float64)
+
+    def numbers(self, factor: Factor) -> Floats:
+        """A numeric factor's values, all finite: float32 if stored so, else float64."""
+        values = self.raw_numbers(factor)
+        is_checked = isinstance(factor.expression, Column) and factor.expression.name in self._finite
+        if not is_checked and not _all_finite(values):
+            self.refuse(~np.isfinite(values), factor, values, "Correct such values, or make them null to drop their rows.")
+        return values
+
+    def product(self, factors: Sequence[Factor]) -> Floats:
+        if len(factors) == 1:
+            return self.numbers(factors[0])
+        return math.prod((self.numbers(factor) for factor in factors), start=np.ones(self.rows))
+
+    def cells(self, factors: Sequence[Factor]) -> tuple[Indices, list[Cell]]:
+        """The combinations of levels that occur, and each row's index into them."""
+        codes, levels = self._levels(factors[0])
+        cells: list[Cell] = [(level,) for level in levels]
+        for factor in factors[1:]:
+            more_codes, levels = self._levels(factor)
+            pairs = pa.array(codes.astype(np.int64) * len(levels) + more_codes).dictionary_encode()
+            codes = pairs.indices.to_numpy()
+            cells = [(*cells[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.dictionary.to_pylist()]
+        return codes, cells
+
+    def _levels(self, factor: Factor) -> tuple[Indices, list[Level]]:
+        expression = factor.expression
+        if isinstance(expression, Column):
+            column = self._columns[expression.name]
+            if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+                column = pa.array(self.numbers(factor))
+        else:
+            values = self.numbers(factor)
+            is_truth = isinstance(expression, Call) and expression.function in TRUTHS
+            column = pa.array(values != 0 if is_truth else values)
+        encoded = column.dictionary_encode()
+        codes = encoded.indices.to_numpy().astype(np.intp)
+        occurs = np.zeros(len(encoded.dictionary), bool)
+        occurs[codes] = True
+        if not occurs.all():
+            codes = (np.cumsum(occurs) - 1)[codes]
+        with reading(f"{factor.name} in {self.file}"):
+            levels: list[Level] = _plain(encoded.dictionary.filter(occurs)).to_pylist()
+        if not isinstance(expression, Column):
+            levels = [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels]
+        return codes, levels
+
+    def _column_numbers(self, name: str) -> Floats:
+        if name not in self._numbers:
+            column = self._columns[name]
+            if column.type not in (pa.float32(), pa.float64()):
+                column = column.cast(pa.float64(), safe=False)
+            self._numbers[name] = column.to_numpy(zero_copy_only=False)
+        return self._numbers[name]
+
+    def _evaluate(self, expression: Expression) -> Any:
+        if isinstance(expression, Constant):
+            return np.float64(expression.value)
+        if isinstance(expression, Column):
+            return self._column_numbers(expression.name).astype(np.float64, copy=False)
+        if expression.function in _TEXT_COMPARISONS and any(map(self._is_text, expression.arguments)):
+            texts = [self._text(argument) for argument in expression.arguments]
+            answer = pc.call_function(_TEXT_COMPARISONS[expression.function], texts)
+            return np.asarray(answer.as_py() if isinstance(answer, pa.Scalar) else answer, dtype=np.float64)
+        function: Callable[..., Any] = FUNCTIONS[expression.function][1]
+        arguments = [self._evaluate(argument) for argument in expression.arguments]
+        if expression.function not in TRUTHS:
+            return function(*arguments)
+        is_undefined = np.isnan(arguments[0]) | np.isnan(arguments[-1])
+        return np.where(is_undefined, np.nan, function(*self._at_stored_precision(expression, arguments)))
+
+    def _at_stored_precision(self, call: Call, values: list[Any]) -> list[Any]:
+        """Compare a float32 column with a constant in float32, so that a stored 0.1 equals a written one."""
+        types = {self._columns[item.name].type for item in call.arguments if isinstance(item, Column)}
+        if types == {pa.float32()} and any(np.ndim(value) == 0 for value in values):
+            return [value.astype(np.float32) for value in values]
+        return values
+
+    def _is_text(self, expression: Expression) -> bool:
+        if isinstance(expression, Column):
+            return kind_of(self._columns[expression.name].type) is Kind.TEXT
+        return isinstance(expression, Constant) and isinstance(expression.value, str)
+
+    def _text(self, expression: Expression) -> Any:
+        if isinstance(expression, Column):
+            with reading(f"{expression.name} in {self.file}"):
+                return self._columns[expression.name].cast(pa.large_string())
+        assert isinstance(expression, Constant)
+        return pa.scalar(expression.value, pa.large_string())
+
+
+def _all_finite(values: Floats) -> bool:
+    """A quick test that can err only by saying no: a sum is finite if all its terms are, and small."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(values.sum()))
+
+
+def _plain(levels: pa.Array) -> pa.Array:
+    """Levels as values that JSON can hold."""
+    if pa.types.is_timestamp(levels.type):
+        return pa.array([str(level) for level in levels.to_pylist()], pa.string())  # The same whatever the unit.
+    is_number = kind_of(levels.type) is Kind.NUMBER and not pa.types.is_decimal(levels.type)
+    return levels if is_number else levels.cast(pa.large_string())

@@ -1,0 +1,108 @@
+"""From a solver's answer to named coefficients, their covariance, and the estimated gap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.coding import Coding, reported_coding
+from fitonce.pipeline.curvature import FullCurvature, independent
+from fitonce.pipeline.estimate import Estimate
+from fitonce.pipeline.problem import Cost, Solution
+
+_INVOLVED = 1e-4  # A coefficient's part in a separated direction, from which on it has no finite estimate.
+
+
+class Reporter:
+    """Rewrites vectors and matrices over the layout's columns in terms of the reported coefficients."""
+
+    def __init__(self, solution: Solution, cost: Cost) -> None:
+        self.coding: Coding = reported_coding(solution.layout, cost.l2 > 0)
+        self._structure = solution.structure
+        self.gram = self.matrix(solution.structure)
+        count = len(self.coding.names)
+        self.is_estimable = np.ones(count, bool) if cost.l2 else independent(self.gram, np.arange(count))
+        self._projector = None if cost.l2 else FullCurvature(self.gram, self.is_estimable)
+
+    def matrix(self, matrix: Floats) -> Floats:
+        """TᵀMT."""
+        return np.ascontiguousarray(self.coding.matrix.T @ (self.coding.matrix.T @ matrix).T)
+
+    def coefficients(self, theta: Floats) -> Floats:
+        """The reported coefficients β that give every row the same predictor as θ: X·T·β = X·θ."""
+        coding = self.coding.matrix
+        if self._projector is None:  # Penalised coefficients are the layout's own, in another order.
+            return np.asarray(coding.T @ theta)
+        beta: Floats = np.zeros((len(self.gram), *theta.shape[1:]))
+        for _ in range(3):
+            beta += self._projector.solve(coding.T @ (self._structure @ (theta - coding @ beta)))
+        return beta
+
+
+@dataclass(frozen=True)
+class Inference:
+    reporter: Reporter
+    estimate: Estimate
+    theta: Floats  # The same fit in the layout's columns, with reference levels at zero.
+    dispersion: float
+    estimated_gap: float
+
+
+def infer(solution: Solution, cost: Cost) -> Inference:
+    """Standard errors as in R's glm: from the expected information, times Pearson's dispersion if there is one."""
+    family, loss, tally = cost.family, solution.loss, solution.tally
+    reporter = Reporter(solution, cost)
+    coding, penalty = reporter.coding, cost.penalty(solution.layout.size)
+    beta = reporter.coefficients(loss.point)
+    directions = _orthonormal(reporter.coefficients(solution.separated), reporter.gram)
+    scale = np.sqrt(reporter.gram.diagonal())
+    counted = reporter.is_estimable & ~_pivots(directions * scale[:, np.newaxis])
+
+    information = loss.hessian if family.is_canonical else solution.expected.information
+    inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
+    pearson = max(0.0, 2 * loss.value) if family.is_quadratic else solution.expected.pearson
+    degrees = tally.rows - int(reporter.is_estimable.sum())
+    dispersion = 1.0 if not family.has_dispersion else pearson / degrees if degrees > 0 else np.nan
+
+    # The gap is E[eᵀH⁻¹e] / p for the error e of the gradient: what the solver left, and the sample's noise.
+    gradient = coding.matrix.T @ (loss.gradient + penalty * loss.point)
+    spread = float(gradient @ inverse @ gradient)
+    if solution.gradient_noise is not None:
+        spread += float(np.vdot(inverse, reporter.matrix(solution.gradient_noise)))
+    unit = cost.dispersion(pearson, degrees, tally)
+    gap = max(spread, 0.0) / unit / max(int(counted.sum()), 1)
+
+    estimate = _estimate(coding, beta, inverse * (unit if degrees > 0 else dispersion), directions, scale, ~reporter.is_estimable)
+    return Inference(reporter, estimate, coding.matrix @ beta, dispersion, gap)
+
+
+def _orthonormal(directions: Floats, gram: Floats) -> Floats:
+    """A basis of the same space, of unit length in the rows' metric."""
+    if not directions.size:
+        return directions
+    directions = directions / np.sqrt(np.sum(directions * (gram @ directions), axis=0))
+    lengths, mixes = np.linalg.eigh(directions.T @ gram @ directions)
+    basis: Floats = directions @ mixes[:, lengths > 1e-9] / np.sqrt(lengths[lengths > 1e-9])
+    return basis
+
+
+def _pivots(directions: Floats) -> Mask:
+    """One coefficient for each direction, such that holding them still blocks all the directions."""
+    chosen = np.zeros(len(directions), bool)
+    if directions.size:
+        chosen[scipy.linalg.qr(directions.T, mode="r", pivoting=True)[1][: directions.shape[1]]] = True
+    return chosen
+
+
+def _estimate(coding: Coding, beta: Floats, covariance: Floats, directions: Floats, scale: Floats, is_aliased: Mask) -> Estimate:
+    def involved(directions: Floats) -> Mask:
+        return np.asarray(np.linalg.norm(directions, axis=1) * scale > _INVOLVED)
+
+    # A separated column is left uncentred, or it would drag the centred intercept along.
+    centres = np.array(coding.centres)
+    undone = centres * involved(directions)
+    beta, directions = beta.copy(), directions.copy()
+    for values in (beta, directions, covariance, covariance.T):
+        values[0] -= undone @ values
+    return Estimate(coding.names, centres - undone, beta, covariance, is_aliased, involved(directions))

@@ -1,0 +1,99 @@
+"""Which column of the design matrix stands for what.
+
+Column 0 is the intercept, held at zero if the formula has none. The numeric terms follow, each less a centre, so
+that a mean far above the spread costs no digits. Then comes one column for each cell of each categorical term, in
+the order of discovery. No level is dropped here: the reference level is known only at the end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.formula import Formula
+from fitonce.pipeline.frame import Cell
+from fitonce.storage.errors import InputError
+
+
+@dataclass
+class Layout:
+    formula: Formula
+    centres: Floats | None  # Set by the first rows, and never again.
+    cells: list[dict[Cell, int]]  # For each categorical term, each cell's column.
+    most_columns: int
+
+    @classmethod
+    def empty(cls, formula: Formula, most_columns: int) -> "Layout":
+        return cls(formula, None, [{} for _ in formula.categorical_terms], most_columns)
+
+    @property
+    def dense_size(self) -> int:
+        """The intercept and the numeric terms."""
+        return 1 + len(self.formula.numeric_terms)
+
+    @property
+    def size(self) -> int:
+        return self.dense_size + sum(map(len, self.cells))
+
+    def copy(self) -> "Layout":
+        return replace(self, cells=[dict(columns) for columns in self.cells])
+
+    def free(self) -> Mask:
+        """The columns whose coefficients may move."""
+        free = np.ones(self.size, bool)
+        free[0] = self.formula.has_intercept
+        return free
+
+    def indicators(self) -> Mask:
+        """The columns that are 1 in their cell's rows: those of terms without a numeric factor."""
+        chosen = np.zeros(self.size, bool)
+        for term, columns in zip(self.formula.categorical_terms, self.cells, strict=True):
+            chosen[list(columns.values())] = not term.numeric
+        return chosen
+
+    def centre_on(self, dense: Sequence[Floats]) -> Floats:
+        """The centres, taken from these columns if there are none yet. Medians leave a constant exactly zero."""
+        if self.centres is None:
+            self.centres = np.zeros(len(dense))
+            if self.formula.has_intercept:
+                self.centres[:] = [np.quantile(column[:: 1 + len(column) // 512], 0.5, method="lower") for column in dense]
+        return self.centres
+
+    def register(self, term: int, cells: Sequence[Cell]) -> Indices:
+        """The columns of these cells of a categorical term, adding those that are new."""
+        columns = self.cells[term]
+        new = dict.fromkeys(cell for cell in cells if cell not in columns)
+        size = self.size
+        columns.update(zip(new, range(size, size + len(new)), strict=True))
+        if self.size > self.most_columns:
+            widest = max(range(len(self.cells)), key=lambda term: len(self.cells[term]))
+            raise InputError(
+                f"{self.formula.categorical_terms[widest].name} has at least {len(self.cells[widest]):,} levels, and "
+                f"the memory budget has room for {self.most_columns:,} coefficients. Leave it out if it is an id, "
+                "group its levels, or raise --memory."
+            )
+        return np.array([columns[cell] for cell in cells], np.int32)
+
+    def merge(self, other: "Layout") -> Indices:
+        """Take in the cells of a copy that grew on its own. Returns where each of its columns is here."""
+        if self.centres is None:
+            self.centres = other.centres
+        places = np.arange(other.size, dtype=np.int32)
+        for term, columns in enumerate(other.cells):
+            places[list(columns.values())] = self.register(term, list(columns))
+        return places
+
+
+def placed(values: Floats, places: Indices, size: int) -> Floats:
+    """A vector or square matrix over some columns, spread out over `size` columns with zeros in the others."""
+    if len(places) == size and (places == np.arange(size)).all():
+        return values
+    spread = np.zeros((size,) * values.ndim)
+    spread[np.ix_(*[places] * values.ndim)] = values
+    return spread
+
+
+def padded(values: Floats, size: int) -> Floats:
+    """The same, where the columns come first and in order."""
+    return placed(values, np.arange(len(values)), size)

@@ -1,0 +1,98 @@
+"""Damped Newton descent. Each evaluation may be a pass over the disk, so there are as few as can be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.curvature import FullCurvature
+from fitonce.pipeline.quadratic import Quadratic
+from fitonce.storage.errors import InputError
+
+Objective = Callable[[Floats], Quadratic]
+
+_MOST_TRIALS = 25
+_ROUNDING = 1e-11  # Of a sum of losses, relative to it.
+# A full step lowers a quadratic by half its decrement, and an exponential by 1 − 1/e of it. On an exponential,
+# Newton gains one unit of η a step however far there is to go, so longer steps are worth a try.
+_EXPONENTIAL_GAIN = 0.62
+
+
+@dataclass(frozen=True)
+class Step:
+    """The objective around a point, and Newton's step from there."""
+
+    local: Quadratic
+    move: Floats
+
+    @property
+    def decrement(self) -> float:
+        """gᵀH⁻¹g: twice the fall that the step promises."""
+        return -float(self.local.gradient @ self.move)
+
+    @property
+    def end(self) -> Floats:
+        return self.local.point + self.move
+
+
+def batch_rule(cost: Quadratic, free: Mask) -> Step:
+    """The paper's equation 2: θ(k) = θ(k−1) − Φₖ·∂C/∂θ(θ(k−1)), with Φₖ the inverse Hessian of the whole cost C."""
+    return Step(cost, -FullCurvature(cost.hessian, free).solve(cost.gradient))
+
+
+def descend(
+    objective: Objective, start: Quadratic, free: Mask, is_done: Callable[[Step], bool], most_steps: int
+) -> tuple[Step, bool]:
+    """Minimise from the objective's value at a start. Returns the last step, not taken, and whether it was done."""
+    step = batch_rule(start, free)
+    for _ in range(most_steps):
+        if is_done(step):
+            return step, True
+        lower = _search(objective, step)
+        if lower is None:
+            return step, False
+        step = batch_rule(lower, free)
+    return step, is_done(step)
+
+
+def finite_start(objective: Objective, point: Floats, refuge: Floats) -> Quadratic:
+    """The objective at a point, or, if it overflows there, on the way to a safer one."""
+    for share in (1.0, 0.1, 0.01, 0.0):
+        start = objective(point if share == 1 else refuge + share * (point - refuge))
+        if start.is_finite:
+            return start
+    raise InputError(
+        "The loss overflows whatever the coefficients. Rescale columns with values above 1e150, and check that "
+        "the offset is on the scale of the link, as in --offset 'log(exposure)'."
+    )
+
+
+def _search(objective: Objective, step: Step) -> Quadratic | None:
+    here, decrement = step.local, step.decrement
+    if not 0 < decrement < np.inf:
+        return None
+    # A loss cannot fall below zero, so a step that promises far more than that is far too long.
+    length = min(1.0, 4 * abs(here.value) / decrement) or 1.0
+    for _ in range(_MOST_TRIALS):
+        trial = objective(here.point + length * step.move)
+        fall = here.value - trial.value if trial.is_finite else -np.inf
+        if length == 1 and fall > _EXPONENTIAL_GAIN * decrement > _ROUNDING * abs(here.value):
+            return _stretch(objective, step, trial)
+        if fall > 1e-4 * length * decrement:
+            return trial
+        if abs(fall) <= _ROUNDING * abs(here.value):  # The values cannot tell, but the slope can.
+            return trial if abs(trial.gradient @ step.move) < decrement else None
+        length *= 0.4 if np.isfinite(fall) else 0.05
+    return None
+
+
+def _stretch(objective: Objective, step: Step, best: Quadratic) -> Quadratic:
+    for length in 2.0 ** np.arange(1, 10):
+        if best.gradient @ step.move > -1e-9 * step.decrement:
+            break
+        trial = objective(step.local.point + length * step.move)
+        if not (trial.is_finite and trial.value < best.value):
+            break
+        best = trial
+    return best

@@ -1,0 +1,70 @@
+"""Minimising the summary plus the kept sample's estimate of what it leaves out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.curvature import NotConvexError, relative_eigen
+from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.newton import descend, finite_start
+from fitonce.pipeline.online.sample import Remainder, Sample
+from fitonce.pipeline.quadratic import Quadratic
+
+_MOST_REPAIRS = 12
+_MOST_STEPS = 50
+_RESTORED_CURVATURE = 0.3  # In a repaired direction, as a share of the summary's own.
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """The corrected loss around the estimate, without the ridge."""
+
+    loss: Quadratic
+    damping: Quadratic  # What had to be added to it to make it convex. Usually zero.
+
+
+def minimise_corrected(
+    summary: Quadratic,
+    sample: Sample,
+    family: Family,
+    with_ridge: Callable[[Quadratic], Quadratic],
+    free: Mask,
+    tolerance: float,
+) -> Corrected:
+    """Minimise Q(θ) + Σ_kept wᵢ·(ℓᵢ − qᵢ) + ridge, starting from the summary's point.
+
+    The sum subtracts curvature, so with large weights it can be unbounded below in a direction that the sample
+    covers badly. Then that direction alone is tied to the start, and the descent begins again.
+    """
+    remainder = Remainder(sample, family)
+    start = summary.point
+    damping = Quadratic.zero()
+    recent: list[Quadratic] = []
+
+    def loss(theta: Floats) -> Quadratic:
+        known = next((known for known in recent if known.point is theta), None)
+        if known is None:
+            known = summary + Quadratic.of_rows(sample.rows.design, remainder.terms(sample.rows.predictor(theta)), theta)
+            recent[:] = [*recent[-1:], known]
+        return known
+
+    def objective(theta: Floats) -> Quadratic:
+        return with_ridge(damping + loss(theta) if len(damping.point) else loss(theta))
+
+    base = with_ridge(summary).hessian
+    for _ in range(_MOST_REPAIRS):
+        try:
+            first = finite_start(objective, start, np.where(free, 0.0, start))
+            step, _ = descend(objective, first, free, lambda step: step.decrement <= tolerance, _MOST_STEPS)
+            return Corrected(loss(step.local.point), damping)
+        except NotConvexError as failure:
+            ratios, directions = relative_eigen(failure.hessian, base, free)
+            bad = ratios <= max(0.0, ratios[0])
+            lifted = base @ directions[:, bad]
+            repair = (lifted * (_RESTORED_CURVATURE - 2 * ratios[bad])) @ lifted.T
+            damping += Quadratic(start, 0.0, np.zeros(len(start)), repair)
+    # Nothing helped: stay at the start, with the summary's curvature. The gradient left over is reported as gap.
+    stuck = loss(start)
+    return Corrected(stuck, Quadratic(start, 0.0, np.zeros(len(start)), summary.hessian - stuck.hessian))

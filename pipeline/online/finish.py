@@ -1,0 +1,104 @@
+"""From the state at the end of a pass to an estimate, and the size of its error."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fitonce.pipeline import separation
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.curvature import independent, is_positive_definite, relative_eigen
+from fitonce.pipeline.design import Rows
+from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
+from fitonce.pipeline.online.correction import minimise_corrected
+from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.sample import Remainder
+from fitonce.pipeline.problem import Solution
+from fitonce.pipeline.quadratic import Quadratic
+from fitonce.pipeline.tally import cell_rows
+
+_TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
+_SUSPECT_CURVATURE = 0.05  # A direction with less, as a share of the null model's, is checked for separation.
+
+
+def finish(learner: Learner) -> Solution:
+    """Minimise the corrected objective, now without the ridge that steadied the pass."""
+    if learner.cost.family.is_quadratic:
+        return _finish_exact(learner)
+    cost, layout, tally, size = learner.cost, learner.layout, learner.tally, learner.layout.size
+    family = cost.family
+    (sample,) = learner.pool
+    rows = sample.rows
+    null_eta = family.guess(np.average(rows.target, weights=sample.weight, keepdims=True), tally.rows)
+    null_gram = rows.design.gram(sample.weight * family.information(null_eta), size)
+    structure = learner.summary.hessian + null_gram
+    pure = separation.pure_cells(cost, tally, layout)
+    basis = separation.basis(cost, layout, structure, pure)
+    ordinary = basis & (pure == 0)
+
+    # A pure cell goes to its limit now if all its rows are at hand. If not, their expansions would not follow it
+    # that far, so the ridge holds it until the others are found. Its rows weigh next to nothing either way.
+    if learner.is_pinned:
+        is_held = np.zeros(size, bool)
+        start = learner.theta
+    else:
+        at_hand = cell_rows(rows.take(np.flatnonzero(sample.chance == 1)), family, size)[0]
+        is_held = (pure != 0) & (at_hand < tally.cell_rows[0]) if pure.any() else pure != 0
+        start = learner.theta + separation.PUSH * pure * ~is_held
+    ridge = cost.penalty(size) + learner.anchor_ridge() * is_held
+    tolerance = _TOLERANCE * cost.dispersion(2 * learner.guide.value, tally.rows, tally)
+    corrected = minimise_corrected(
+        learner.summary.at(start), sample, family, lambda loss: loss.with_ridge(ridge), ordinary | is_held, tolerance
+    )
+    theta = corrected.loss.point
+    hessian = (corrected.damping + corrected.loss).hessian
+    eta = rows.predictor(theta)
+    slope = Remainder(sample, family).terms(eta).slope
+    flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
+    return Solution(
+        layout=layout,
+        tally=tally,
+        loss=replace(corrected.loss, point=theta + separation.PUSH * pure * is_held, hessian=hessian),
+        expected=learner.expected + sample.change_in_expected(family, eta, size),
+        structure=structure,
+        separated=separation.with_pure_cells(flat, pure),
+        gradient_noise=rows.design.gram((1 - sample.chance) * np.square(slope), size),
+        is_converged=True,
+    )
+
+
+def _finish_exact(learner: Learner) -> Solution:
+    """For least squares, the summary is the loss itself."""
+    cost, layout, loss = learner.cost, learner.layout, learner.summary
+    no_cells = np.zeros(layout.size)
+    basis = separation.basis(cost, layout, loss.hessian, no_cells)
+    for _ in range(3):  # Further steps remove the error that the solver's jitter leaves.
+        loss = loss.at(batch_rule(loss.with_ridge(cost.penalty(layout.size)), basis).end)
+    separated = np.zeros((layout.size, 0))
+    return Solution(layout, learner.tally, loss, learner.expected, loss.hessian, separated, None, True)
+
+
+def _flat_directions(rows: Rows, family: Family, theta: Floats, hessian: Floats, structure: Floats, free: Mask) -> Floats:
+    """Directions that have little curvature in the whole data, and that separate the kept rows.
+
+    The sample favours badly fitted rows in weak directions, so it would hold a row that contradicts one.
+    """
+    size = len(free)
+    if not free.any() or is_positive_definite(hessian - _SUSPECT_CURVATURE * structure, free):
+        return np.zeros((size, 0))
+    ones = np.ones(len(rows))
+    own_structure = rows.design.gram(family.information(family.guess(rows.target)), size)
+    free = independent(own_structure, np.flatnonzero(free))
+
+    def objective(theta: Floats) -> Quadratic:
+        return Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, rows.predictor(theta), ones), theta)
+
+    def is_done(step: Step) -> bool:
+        return step.decrement < 1e-8 and separation.is_at_limit(step, own_structure)
+
+    step, _ = descend(objective, finite_start(objective, theta, 0 * theta), free, is_done, 60)
+    flat = separation.flat_directions(step.local.hessian, own_structure, free)
+    if not flat.size:
+        return flat
+    ratios, mixes = relative_eigen(flat.T @ hessian @ flat, flat.T @ structure @ flat, np.ones(flat.shape[1], bool))
+    return flat if ratios[0] < _SUSPECT_CURVATURE else flat[:, :0]

@@ -1,0 +1,101 @@
+"""A pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.online.finish import finish
+from fitonce.pipeline.online.learner import Learner, K
+from fitonce.pipeline.plan import Plan
+from fitonce.pipeline.problem import Problem, Solution
+from fitonce.pipeline.quadratic import Quadratic
+from fitonce.pipeline.scan import Executor, Observer, Queue, Task
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+
+_CALM = K("CALM", 0.01)  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
+_CALM_GROWTH = 1.0  # A round's rows, as a share of all rows before it.
+_RESTLESS_GROWTH = K("GROW", 0.25)
+
+
+@dataclass(frozen=True)
+class _Briefing:
+    learner: Learner
+    block_rows: int
+    seed: tuple[int, int]
+    observer: Observer
+
+
+def _learn(briefing: _Briefing, task: Task) -> Learner:
+    learner = briefing.learner.fork()
+    encoder = Encoder(learner.layout, learner.cost.family)
+    learner.tally = encoder.tally
+    random = np.random.default_rng([*briefing.seed, task.number])
+    for rows in task.blocks(encoder, briefing.block_rows, briefing.observer):
+        if learner.is_pinned and learner.layout.size != len(learner.theta):
+            raise InputError(f"{task.chunks[0].file} or another file changed during the fit. Run it again.")
+        learner.absorb(rows, random)
+        del rows
+        if learner.is_crowded or (K("EAGER", 1) and learner.drift > _CALM and len(learner.pool) > 1):
+            learner.settle()
+    # The coordinator has the past already: send back the task's own rows and estimate alone.
+    return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
+
+
+class OnlineSolver:
+    def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer, seed: int) -> None:
+        self._problem, self._plan, self._executor, self._observer, self._seed = problem, plan, executor, observer, seed
+        self._learner = Learner(problem.cost, plan.keep_rows, Layout.empty(problem.formula, plan.most_columns))
+        self.passes = 0
+        self.bytes_read = 0
+
+    def solve(self) -> Solution:
+        """Read the data once."""
+        return self._read("")
+
+    def refine(self, last: Solution, reason: str) -> Solution:
+        """Read it again, expanding every row at the last estimate."""
+        self._learner.guide = last.loss
+        self._learner = replace(self._learner.fork(), is_pinned=True, drift=0.0, threshold=0.0, prior_rows=0)
+        solution = self._read(reason)
+        if solution.tally.rows != last.tally.rows:
+            raise InputError(f"{self._problem.name} changed during the fit. Run it again.")
+        return solution
+
+    def _read(self, reason: str) -> Solution:
+        learner, plan = self._learner, self._plan
+        self.passes += 1
+        self._observer.pass_began(self.passes, self._problem.rows, reason)
+        queue = Queue(shuffled(self._problem.chunks, self._seed))
+        is_calm = False
+        while queue:
+            if learner.is_pinned:
+                tasks = queue.take(max(queue.rows_taken, 4 * plan.task_rows), plan.task_rows)
+            elif not learner.tally.rows:  # The first rows set the centres, which all other tasks must share.
+                tasks = queue.take(0, plan.block_rows, plan.lanes)
+            elif is_calm or learner.cost.family.is_quadratic:
+                tasks = queue.take(_CALM_GROWTH * queue.rows_taken, min(plan.task_rows, queue.rows_taken // 16))
+            else:
+                tasks = queue.take(_RESTLESS_GROWTH * queue.rows_taken, plan.block_rows, plan.lanes)
+            self._run(tasks)
+            is_calm = learner.unrest < _CALM
+        self.bytes_read += learner.tally.meter.bytes_read
+        self._problem.check_fittable(learner.tally)
+        solution = finish(learner)
+        self._observer.estimated(learner.layout, solution.loss.point)
+        return solution
+
+    def _run(self, tasks: list[Task]) -> None:
+        learner = self._learner
+        learner.unrest = 0.0
+        briefing = _Briefing(learner.fork(), self._plan.block_rows, (self._seed, self.passes), self._observer)
+        for task, result in zip(tasks, self._executor.map(_learn, briefing, tasks), strict=True):
+            learner.merge(result)
+            del result
+            self._observer.rows_read(task.number, task.rows)
+            if learner.is_crowded or task is tasks[-1]:
+                learner.settle()
+        if learner.tally.rows and not learner.is_pinned:
+            self._observer.estimated(learner.layout, learner.theta)

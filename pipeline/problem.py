@@ -1,0 +1,80 @@
+"""What a solver is given, and what it hands back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.expected import Expected
+from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.formula import Formula
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.quadratic import Quadratic
+from fitonce.pipeline.tally import Tally
+from fitonce.storage.errors import InputError, abridge
+from fitonce.storage.source import Chunk
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Σ wᵢ·(unit devianceᵢ / 2) + l2·‖θ‖²/2, with the intercept free."""
+
+    family: Family
+    l2: float
+
+    def penalty(self, size: int) -> Floats:
+        strength = np.full(size, self.l2, np.float64)
+        strength[0] = 0
+        return strength
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether the infimum can lie at infinity."""
+        return self.l2 == 0 and self.family.extremes != (None, None)
+
+    def dispersion(self, statistic: float, degrees: int, tally: Tally) -> float:
+        """A statistic per degree of freedom, kept above rounding, so that distances can be measured in it."""
+        if not self.family.has_dispersion:
+            return 1.0
+        least = self.family.least_dispersion(tally.weight / tally.rows, tally.weighted_squares / tally.rows)
+        return max(statistic / max(degrees, 1), least)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    chunks: Sequence[Chunk]
+    formula: Formula
+    cost: Cost
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+    def check_fittable(self, tally: Tally) -> None:
+        """After a pass: refuse data on which there is no model."""
+        if not tally.rows:
+            causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
+            causes += [f"{tally.weightless:,} have zero weight or exposure"] if tally.weightless else []
+            raise InputError(f"None of the {tally.dropped:,} rows of {self.name} can be used: {abridge(causes)}.")
+        for extreme, counts in zip(self.cost.family.extremes, tally.cell_rows[1:], strict=True):
+            if extreme is not None and counts[0] == tally.rows:
+                raise InputError(
+                    f"{self.formula.response.name} is {extreme:g} in all {tally.rows:,} usable rows of {self.name}, "
+                    f"so no {self.cost.family.name} model has a finite fit. Check the response."
+                )
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A solver's answer, in the layout's columns. No matrix here includes the penalty."""
+
+    layout: Layout
+    tally: Tally
+    loss: Quadratic  # Around the estimate.
+    expected: Expected
+    structure: Floats  # XᵀWX for some weights that are all well above zero: it shows which columns are collinear.
+    separated: Floats  # [column, direction]: directions in which the loss falls for ever.
+    gradient_noise: Floats | None  # The covariance of the gradient's error, where it is an estimate.
+    is_converged: bool

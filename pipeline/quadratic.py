@@ -1,0 +1,70 @@
+"""A function known to second order: what both solvers compute, add up and minimise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.design import Design
+from fitonce.pipeline.families.base import Terms
+from fitonce.pipeline.layout import padded, placed
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """q(θ) = value + gradientᵀδ + δᵀ·hessian·δ / 2, where δ = θ − point."""
+
+    point: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+    @classmethod
+    def zero(cls) -> "Quadratic":
+        return cls(np.zeros(0), 0.0, np.zeros(0), np.zeros((0, 0)))
+
+    @classmethod
+    def of_rows(cls, design: Design, terms: Terms, point: Floats) -> "Quadratic":
+        """The sum of the rows' expansions, given their terms at this point."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(point, float(terms.loss.sum()), *design.moments(terms.slope, terms.curvature, len(point)))
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.hessian.diagonal()).all())
+
+    def at(self, point: Floats) -> "Quadratic":
+        """The same function, written around another point. It does not depend on any further coefficients there."""
+        if point is self.point:
+            return self
+        size = len(point)
+        move = point[: len(self.point)] - self.point
+        with np.errstate(over="ignore", invalid="ignore"):
+            gradient = self.gradient + self.hessian @ move
+            value = self.value + float((self.gradient + gradient) @ move) / 2
+        return Quadratic(point, value, padded(gradient, size), padded(self.hessian, size))
+
+    def __add__(self, other: "Quadratic") -> "Quadratic":
+        """The sum, around the right-hand side's point."""
+        moved = self.at(other.point)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Quadratic(
+                other.point, moved.value + other.value, moved.gradient + other.gradient, moved.hessian + other.hessian
+            )
+
+    def renumbered(self, places: Indices, point: Floats) -> "Quadratic":
+        """The same function in a layout where column j has become places[j], around a point of that layout."""
+        moved = self.at(point[places])
+        size = len(point)
+        return Quadratic(point, moved.value, placed(moved.gradient, places, size), placed(moved.hessian, places, size))
+
+    def with_ridge(self, strength: Floats, intercept: float = 0.0) -> "Quadratic":
+        """This plus Σ strengthⱼ·θⱼ²/2, with θ₀ measured from `intercept`."""
+        if not strength.any():
+            return self
+        distance = self.point.copy()
+        distance[0] -= intercept
+        hessian = self.hessian.copy()
+        hessian.flat[:: len(distance) + 1] += strength
+        pull = strength * distance
+        return Quadratic(self.point, self.value + float(pull @ distance) / 2, self.gradient + pull, hessian)

@@ -1,0 +1,42 @@
+"""The facts of a fit: what was asked, what was read, and how far to trust the result."""
+
+from dataclasses import dataclass, fields
+
+from fitonce.pipeline.frame import Level
+
+USABLE_GAP = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    formula: str
+    family: str
+    link: str
+    weights: str | None
+    offset: str | None
+    l2: float
+    solver: str
+    seed: int | None  # None for the batch solver, as is keep_rows.
+    keep_rows: int | None
+    event: str | None  # The label whose probability a binomial model gives.
+    reference_levels: dict[str, Level]
+    rows: int
+    rows_dropped: int
+    missing: dict[str, int]  # Rows by column. A row may count in several.
+    rows_without_weight: int
+    deviance: float
+    dispersion: float
+    passes: int
+    bytes_read: int
+    seconds: float
+    estimated_gap: float
+    converged: bool
+    warnings: list[str]
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether the solver converged, to an estimated gap of at most 0.01."""
+        return self.converged and self.estimated_gap <= USABLE_GAP
+
+    def record(self) -> "Record":
+        return Record(**{field.name: getattr(self, field.name) for field in fields(Record)})

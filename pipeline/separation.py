@@ -1,0 +1,59 @@
+"""Separation: directions in which the loss falls for ever, so that some coefficients have no finite estimate.
+
+A cell whose targets are all 0, or all 1, is found exactly by counting. Other directions show when Newton has
+followed them until the curvature is gone.
+"""
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.curvature import independent, is_positive_definite, relative_eigen
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.newton import Step
+from fitonce.pipeline.problem import Cost
+from fitonce.pipeline.tally import Tally
+
+PUSH = 30.0  # A shift of η that stands for infinity: it leaves a mean within 1e-13 of its limit.
+
+
+def pure_cells(cost: Cost, tally: Tally, layout: Layout) -> Floats:
+    """By column: the sign of the infinity that a pure cell's coefficient tends to, else 0."""
+    return tally.pure_cells(layout) if cost.can_separate else np.zeros(layout.size)
+
+
+def basis(cost: Cost, layout: Layout, structure: Floats, pure: Floats) -> Mask:
+    """Independent columns that span the design. Pure cells are preferred, so that each is one coordinate."""
+    if cost.l2:
+        return layout.free()
+    order = np.argsort(pure == 0, kind="stable")
+    return independent(structure, order[layout.free()[order]])
+
+
+def is_at_limit(step: Step, structure: Floats) -> bool:
+    """For a step that gains next to nothing: whether it is short too, or runs where the curvature is gone."""
+    length = float(step.move @ structure @ step.move)
+    return length < 1e-3 or step.decrement < _flat_ratio(structure) * length / 10
+
+
+def flat_directions(hessian: Floats, structure: Floats, free: Mask) -> Floats:
+    """[column, direction]: where the rows have weight but, at the optimum, no curvature."""
+    suspect = 1e-3
+    if not free.any() or is_positive_definite(hessian - suspect * structure, free):
+        return np.zeros((len(free), 0))
+    ratios, directions = relative_eigen(hessian, structure, free)
+    rounding = 1e-10 * (hessian.diagonal() @ np.square(directions))
+    flat: Floats = directions[:, (ratios < suspect) & (ratios < np.maximum(_flat_ratio(structure), rounding))]
+    return flat
+
+
+def _flat_ratio(structure: Floats) -> float:
+    """Less curvature than a thousandth of one event would give, were it spread over all rows."""
+    return float(np.clip(1e-3 / structure[0, 0], 1e-9, 1e-5))
+
+
+def with_pure_cells(directions: Floats, pure: Floats) -> Floats:
+    """These separated directions, and one for each pure cell."""
+    cells = np.flatnonzero(pure)
+    units = np.zeros((len(pure), len(cells)))
+    units[cells, np.arange(len(cells))] = 1
+    return np.hstack([units, directions])
