@@ -44,6 +44,8 @@ class Encoder:
         parts = [rows for rows in map(self._encode, batches) if rows is not None]
         if not parts:
             return None
+        for part in parts:
+            self.tally.note_cuts(part, self.layout.size)
         rows = Rows.stack(parts)
         self.tally.count(rows, self.family, self.layout.size)
         return rows

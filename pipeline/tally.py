@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.layout import Layout, padded, placed
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Meter
+
+_RUN_ROWS = 4
 
 
 @dataclass
@@ -25,6 +27,17 @@ class Tally:
     meter: Meter = field(default_factory=Meter)
     # By column: the rows, and those among them whose target is at the family's low and high extreme.
     cell_rows: list[Floats] = field(default_factory=lambda: [np.zeros(0)] * 3)
+    # By column: how often a batch began or ended inside a run of the cell's rows.
+    cuts: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def note_cuts(self, batch: Rows, size: int) -> None:
+        edges = (batch.design.codes[:, :_RUN_ROWS], batch.design.codes[:, -_RUN_ROWS:])
+        runs = np.concatenate([edge[(edge == edge[:, :1]).all(axis=1), 0] for edge in edges])
+        self.cuts = padded(self.cuts, size) + np.bincount(runs, minlength=size)
+
+    def cut_cells(self, size: int) -> Mask:
+        """In data sorted by a level: the cells whose rows go on beyond a cut, of which one side alone was read."""
+        return np.asarray(padded(self.cuts, size) % 2 == 1)
 
     def count(self, rows: Rows, family: Family, size: int) -> None:
         self.rows += len(rows)
@@ -57,7 +70,9 @@ class Tally:
         self.meter.absent_chunks += other.meter.absent_chunks
         for is_event, (label, place) in other.classes.items():
             self.note_class(is_event, label, place, layout.formula.response.name)
-        self._add_cell_rows([placed(padded(counts, len(places)), places, layout.size) for counts in other.cell_rows])
+        cuts, *counts = (placed(padded(counts, len(places)), places, layout.size) for counts in (other.cuts, *other.cell_rows))
+        self.cuts = padded(self.cuts, layout.size) + cuts
+        self._add_cell_rows(counts)
 
     def pure_cells(self, layout: Layout) -> Floats:
         """By column: −1 or 1 for a cell whose targets are all at the low or the high extreme, else 0."""

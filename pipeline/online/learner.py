@@ -96,11 +96,13 @@ class Learner:
         self.summary += expansion
         self.expected += Expected.of_rows(rows, self.cost.family, eta, rows.weight, self.layout.size)
         if not self.cost.family.is_quadratic:
-            block = Sample(rows, eta, 1 - random.random(len(rows)), np.ones(len(rows)))
+            block = Sample(rows, eta, np.ones(len(rows)))
             priority = self._priority(rows, terms)
             share = -(-self.keep_rows * len(rows) // (self.prior_rows + self.tally.rows))
-            threshold = min(self.threshold, block.threshold_for(priority, share))
-            self.pool.append(block.thinned(priority, max(threshold, block.threshold_for(priority, self.keep_rows))))
+            threshold = min(self.threshold, float(priority.sum()) / share)
+            if len(rows) > self.keep_rows and (not threshold or np.minimum(priority / threshold, 1).sum() > self.keep_rows):
+                threshold = block.threshold_for(priority, self.keep_rows)
+            self.pool.append(block.thinned(priority, threshold, random))
 
     def _expand(self, rows: Rows, theta: Floats) -> tuple[Quadratic, Floats, Terms]:
         eta = rows.predictor(theta)
@@ -140,7 +142,7 @@ class Learner:
             least = self.cost.dispersion(0.0, 1, self.tally) * self.tally.rows
             return step.decrement <= step.local.value + least
         information = step.local.hessian[0, 0] - (self.guide.hessian[0, 0] if len(self.theta) else 0.0)
-        return step.decrement <= _SMALL_MOVE**2 * information and np.abs(step.move * self.reach).max() <= 1
+        return step.decrement <= _SMALL_MOVE**2 * information and np.abs(step.move * self.reach).max() <= K("CELL", .1)
 
     def _calibrate(self, rows: Rows) -> None:
         self.mean_weight = float(rows.weight.mean())
@@ -161,9 +163,12 @@ class Learner:
         one, plus what the curvature makes of the moves of η that are still to come.
         """
         diagonal = self.guide.hessian.diagonal() + self.cost.penalty(len(self.theta)) + self.anchor_ridge()
-        leverage = rows.design.times(1 / np.where(diagonal > 0, diagonal, np.inf), squared=True)
         seen = self.prior_rows + self.tally.rows
         dispersion = 2 * abs(self.guide.value) / seen if self.cost.family.has_dispersion else 1.0
+        variance = 1 / np.where(diagonal > 0, diagonal, np.inf)
+        # A small cell that was cut in two is sure to move when its other part is read.
+        variance[self.tally.cut_cells(len(variance)) & (dispersion * variance > 1 / 400)] *= K("CUT", 10)
+        leverage = rows.design.times(variance, squared=True)
         typical = self.guide.hessian[0, 0] / (seen * self.mean_weight)
         bend = terms.curvature + GW * np.abs(terms.slope) + FLOOR * typical * rows.weight
         priority: Floats = np.sqrt(leverage) * (RW * np.abs(remainder) + bend * (VW * dispersion * leverage + DW * self.drift))
@@ -194,7 +199,7 @@ class Learner:
     def is_crowded(self) -> bool:
         return sum(map(len, self.pool)) > 2 * self.keep_rows
 
-    def settle(self) -> None:
+    def settle(self, random: np.random.Generator) -> None:
         """Correct the estimate with the pooled rows, then thin them to `keep_rows`, knowing how they fared."""
         if not self.tally.rows:
             return
@@ -211,9 +216,9 @@ class Learner:
             tolerance = min(tolerance, 0.1 * len(self.theta) * self.cost.dispersion(2 * whole.value, self.prior_rows + self.tally.rows, self.tally))
             corrected = minimise_corrected(whole, sample, self.cost.family, self.with_ridge, self.layout.free(), tolerance)
             self.guide = corrected.damping + corrected.loss
-        self.pool.append(self._thin(sample))
+        self.pool.append(self._thin(sample, random))
 
-    def _thin(self, sample: Sample) -> Sample:
+    def _thin(self, sample: Sample, random: np.random.Generator) -> Sample:
         rows = sample.rows
         eta = rows.predictor(self.theta)
         remainder = Remainder(sample, self.cost.family).terms(eta)
@@ -229,7 +234,7 @@ class Learner:
         priority = self._priority(rows, terms, np.where(is_certain, 0.0, remainder.slope * sample.chance))
         threshold = sample.threshold_for(priority, self.keep_rows)
         self.threshold = threshold or self.threshold
-        return sample.thinned(priority, threshold)
+        return sample.thinned(priority, threshold, random)
 
 
 def _mean_square(move: Floats, hessian: Floats) -> float:

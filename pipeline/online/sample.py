@@ -10,14 +10,27 @@ from fitonce.pipeline.design import Rows
 from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.families.base import Family, Terms
 
+_RUN = 4  # Rows drawn with one random start. Longer runs could fall in step with periodic data.
+
+
+def spread_draw(probability: Floats, random: np.random.Generator) -> Indices:
+    """Draw each position with exactly its probability, evenly along the order.
+
+    The probabilities are laid end to end and every whole number, after a random shift, picks the one it falls in.
+    In sorted data a level's rows are neighbours, so each level gets its due share, not a random one.
+    """
+    ends = np.cumsum(probability)
+    run = (ends / _RUN).astype(np.intp)
+    ends += random.random(run[-1] + 1)[run]
+    return np.flatnonzero(ends - np.floor(ends) < probability)
+
 
 @dataclass(frozen=True)
 class Sample:
-    """A priority sample: a row is here because its draw, uniform on (0, 1), fell below its chance."""
+    """Rows drawn with known chances, in the order in which they were read."""
 
     rows: Rows
     anchor: Floats  # The predictor η̃ at which the summary expanded each row.
-    draw: Floats
     chance: Floats
 
     def __len__(self) -> int:
@@ -29,20 +42,30 @@ class Sample:
         return self.rows.weight / self.chance
 
     def take(self, chosen: Indices) -> "Sample":
-        return Sample(self.rows.take(chosen), self.anchor[chosen], self.draw[chosen], self.chance[chosen])
+        return Sample(self.rows.take(chosen), self.anchor[chosen], self.chance[chosen])
 
-    def thinned(self, priority: Floats, threshold: float) -> "Sample":
-        """The rows with priority / draw above the threshold. A chance can only fall, so sums stay unbiased."""
+    def thinned(self, priority: Floats, threshold: float, random: np.random.Generator) -> "Sample":
+        """Lower each row's chance to priority / threshold, and draw again. Weighted sums stay unbiased."""
         if threshold == 0:
             return self
-        kept = np.flatnonzero(priority / self.draw > threshold)
-        sample = self.take(kept)
-        return replace(sample, chance=np.minimum(sample.chance, priority[kept] / threshold))
+        chance = np.minimum(self.chance, priority / threshold)
+        kept = spread_draw(chance / self.chance, random)
+        return Sample(self.rows.take(kept), self.anchor[kept], chance[kept])
 
     def threshold_for(self, priority: Floats, size: int) -> float:
-        """The least threshold that leaves at most `size` rows."""
-        surplus = len(self) - size
-        return float(np.partition(priority / self.draw, surplus - 1)[surplus - 1]) if surplus > 0 else 0.0
+        """The threshold at which `size` rows are expected to stay."""
+        if len(self) <= size:
+            return 0.0
+        # Row i stays with probability min(1, levelᵢ / τ). Each step takes the rows above τ as sure, and shares out the rest.
+        levels = priority / self.chance
+        threshold = float(levels.sum()) / size
+        for _ in range(100):
+            is_sure = levels > threshold
+            room = size - np.count_nonzero(is_sure)
+            previous, threshold = threshold, float(levels.sum(where=~is_sure)) / room if room > 0 else threshold
+            if threshold > 0.999 * previous:
+                break
+        return threshold
 
     def change_in_expected(self, family: Family, eta: Floats, size: int) -> Expected:
         """What the rows that these stand for add to the expected sums, as they move from their anchors to η."""
@@ -57,7 +80,6 @@ class Sample:
         return Sample(
             Rows.stack([part.rows for part in parts]),
             np.concatenate([part.anchor for part in parts]),
-            np.concatenate([part.draw for part in parts]),
             np.concatenate([part.chance for part in parts]),
         )
 

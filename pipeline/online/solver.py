@@ -38,8 +38,8 @@ def _learn(briefing: _Briefing, task: Task) -> Learner:
             raise InputError(f"{task.chunks[0].file} or another file changed during the fit. Run it again.")
         learner.absorb(rows, random)
         del rows
-        if learner.is_crowded or (K("EAGER", 1) and learner.drift > _CALM and len(learner.pool) > 1):
-            learner.settle()
+        if learner.is_crowded or (K("EAGER", 0) and learner.drift > _CALM and len(learner.pool) > 1):
+            learner.settle(random)
     # The coordinator has the past already: send back the task's own rows and estimate alone.
     return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
 
@@ -48,6 +48,7 @@ class OnlineSolver:
     def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer, seed: int) -> None:
         self._problem, self._plan, self._executor, self._observer, self._seed = problem, plan, executor, observer, seed
         self._learner = Learner(problem.cost, plan.keep_rows, Layout.empty(problem.formula, plan.most_columns))
+        self._random = np.random.default_rng(seed)
         self.passes = 0
         self.bytes_read = 0
 
@@ -96,6 +97,6 @@ class OnlineSolver:
             del result
             self._observer.rows_read(task.number, task.rows)
             if learner.is_crowded or task is tasks[-1]:
-                learner.settle()
+                learner.settle(self._random)
         if learner.tally.rows and not learner.is_pinned:
             self._observer.estimated(learner.layout, learner.theta)
