@@ -42,6 +42,10 @@ class Comparison:
     def is_usable(self) -> bool:
         return self.online.is_usable and self.batch.is_usable and not self.gap > USABLE_GAP
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(self.online.warnings + self.batch.warnings))
+
     def to_dict(self) -> dict[str, Any]:
         """What `compare --json` prints."""
         fits = {
@@ -66,7 +70,7 @@ class Comparison:
             ["Converged", "", "yes" if batch.converged else "NO"],
         ]
         facts = [*heading(online), ("Model", f"{len(online.estimate.names):,} coefficients"), ("Run on", self.where)]
-        warnings = [("Warning", warning) for warning in dict.fromkeys(online.warnings + batch.warnings)]
+        warnings = [("Warning", warning) for warning in self.warnings]
         verdict = f"Measured gap {explain_gap(self.gap)}." if np.isfinite(self.gap) else "The gap cannot be measured."
         return "\n\n".join(filter(None, [labelled(facts), aligned(table), labelled(warnings), verdict]))
 

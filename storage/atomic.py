@@ -3,30 +3,33 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from fitonce.storage.errors import InputError
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse a file's destination now, rather than after a long fit."""
+def check_destination(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
+    """Refuse a file's destination now, rather than after a long fit. It may be none of the inputs, nor in one."""
     if "://" in os.fspath(path):
         raise InputError(f"Cannot write {path}: output must go to a local path.")
-    target = Path(path).absolute()
+    target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     folder = next(parent for parent in target.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
+    if target.exists() and any(target.is_relative_to(Path(file).resolve()) for file in set(inputs)):
+        raise InputError(f"Cannot write {path}: it is an input of this command. Choose another name.")
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a hidden neighbour of `path` to write to, and move it into place if the block ends well."""
-    check_writable(path)
     target = Path(path).resolve()
+    if not target.is_dir():  # An empty folder may be replaced by a full one. The move refuses any other.
+        check_destination(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,205 @@
+"""The `fitonce` command. Each command imports what it needs when it runs, so that help comes at once."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fitonce.cluster.errors import ClusterError
+from fitonce.storage.atomic import check_destination
+from fitonce.storage.errors import InputError, printable
+
+if TYPE_CHECKING:
+    from fitonce.jobs.comparison import Comparison
+    from fitonce.jobs.job import Job
+    from fitonce.pipeline.model import Model
+
+_FAULT, _DOUBT, _INTERRUPTED = 2, 3, 130
+_DEMO_DATA = Path(__file__).parent / "data" / "flights.parquet"
+_DEMO_FORMULA = "I(arr_delay > 15) ~ distance + carrier + origin + C(month) + C(hour)"
+_DEMO_KEEP_ROWS = 10_000  # Under a tenth of the rows: a sample that held them all would make it a batch fit.
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+_QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+_PLOT = click.option("--plot", metavar="FILE", help="Draw both solvers' error against time (.png, .svg or .pdf).")
+_FIT_PARAMETERS = [
+    click.argument("data"),
+    click.argument("formula"),
+    click.option("--family", default="gaussian", metavar="NAME", help="gaussian (default), binomial, poisson or gamma."),
+    click.option("--weights", metavar="COLUMN", help="Prior weights, as in R's glm."),
+    click.option("--offset", metavar="EXPRESSION", help="Added to the predictor, such as 'log(exposure)'."),
+    click.option("--l2", type=float, default=0.0, metavar="A", help="Add A/2 times the squared coefficients to half the deviance."),
+    click.option("--passes", default="auto", metavar="auto|N", help="auto (default): one, and up to five while the estimated gap is above 0.002."),
+    click.option("--keep-rows", type=int, metavar="N", help="Size of the sample that corrects the pass. Default: about 16 MiB of rows."),
+    click.option("--seed", type=int, default=0, metavar="N", help="Seeds the order of chunks and the sample. Default: 0."),
+    click.option("--memory", metavar="SIZE", help="Limit on all the job's processes together, such as 1GiB."),
+    click.option("--threads", type=int, metavar="N", help="Threads in all. Default: one for each core."),
+    click.option("--cluster", metavar="local|ADDRESS", help="Run on Dask workers: new local processes, or a scheduler's."),
+    click.option("--workers", type=int, metavar="N", help="Processes of a local cluster. Default: one for each thread."),
+    click.option("--out", metavar="MODEL", help="Save the model, for predict."),
+    _JSON,
+    _QUIET,
+]
+
+
+def _with(parameters: Sequence[Decorator]) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for parameter in reversed(parameters):
+            command = parameter(command)
+        return command
+
+    return decorate
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="fitonce")
+def commands() -> None:
+    """Fit regression models to data far larger than memory by reading it once.
+
+    Start with `fitonce demo`. The exit status is 0 for a usable result, 2 for a fault in the call or the data, and
+    3 for a result that did not converge or is too far from the exact fit.
+    """
+
+
+@commands.command()
+@_with(_FIT_PARAMETERS)
+@click.option("--solver", default="online", metavar="NAME", help="online (default), or batch: exact, in several passes.")
+def fit(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, **options: Any) -> int:
+    """Fit a model and print its coefficients.
+
+    DATA is a Parquet file, folder or quoted glob, a Zarr store, or an fsspec URL.
+
+    \b
+    Example:
+      fitonce fit flights/ 'I(arr_delay > 15) ~ distance + carrier + C(month)' --family binomial
+    """
+    model = _job(data, formula, options, [out]).fit(not quiet)
+    return _report(model, as_json, [partial(model.save, out)] if out else [])
+
+
+@commands.command()
+@_with([*_FIT_PARAMETERS, _PLOT])
+def compare(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, plot: str | None, **options: Any) -> int:
+    """Run the online and the exact batch solver side by side.
+
+    DATA and FORMULA are as for fit. --out saves the online model.
+    """
+    from fitonce.jobs.comparison import compare_solvers
+    from fitonce.jobs.plot import picture_format
+
+    if plot:
+        picture_format(plot)
+    comparison = compare_solvers(_job(data, formula, options, [out, plot]), not quiet)
+    writes = [partial(write, path) for write, path in ((comparison.online.save, out), (comparison.plot, plot)) if path]
+    return _report(comparison, as_json, writes)
+
+
+@commands.command()
+@_with([_PLOT, _JSON, _QUIET])
+@click.pass_context
+def demo(context: click.Context, **options: Any) -> int:
+    """Compare the solvers on real flights that come with fitonce."""
+    arguments = [str(_DEMO_DATA), _DEMO_FORMULA, "--family", "binomial", "--keep-rows", str(_DEMO_KEEP_ROWS)]
+    if not options["as_json"]:
+        click.echo("Which flights from New York arrived late in 2013? The rows are in date order. This runs:\n")
+        click.echo(f"  fitonce compare {shlex.join(arguments)}\n")
+    status: int = context.invoke(
+        compare, data=arguments[0], formula=_DEMO_FORMULA, family="binomial", keep_rows=_DEMO_KEEP_ROWS, **options
+    )
+    return status
+
+
+@commands.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--out", required=True, metavar="FILE", help="The Parquet file to write.")
+@click.option(
+    "--unseen",
+    default="null",
+    metavar="POLICY",
+    help="For a level that the fit never saw: null (default), reference (its term adds nothing), or error.",
+)
+@_QUIET
+def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
+    """Write each row's predicted mean, in the order of DATA."""
+    from fitonce.jobs.prediction import write_predictions
+    from fitonce.pipeline.model import load
+
+    scoring = load(model).scoring(data, unseen)
+    check_destination(out, inputs=[model, *(chunk.file for chunk in scoring.chunks)])
+    write_predictions(scoring, out, not quiet)
+    _warn(scoring.warnings())
+    incomplete = f" {scoring.incomplete_rows:,} are null, for a missing feature." if scoring.incomplete_rows else ""
+    click.echo(printable(f"Wrote {scoring.rows:,} rows to {out}.{incomplete}"))
+    return 0
+
+
+@commands.command()
+@click.argument("workload")
+@click.argument("out")
+@click.option("--rows", type=int, required=True, metavar="N", help="How many rows to write.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Seeds the rows; the true model stays. Default: 0.")
+@_QUIET
+def generate(workload: str, out: str, rows: int, seed: int, quiet: bool) -> int:
+    """Write a synthetic dataset: dense or mixed.
+
+    OUT is a Parquet file if it ends in .parquet, a Zarr store if in .zarr, and else a folder of Parquet files.
+    """
+    from fitonce.jobs import workloads
+
+    workloads.generate(workload, out, rows, seed=seed, progress=not quiet)
+    click.echo(printable(f"Wrote {rows:,} rows to {out}. Fit them with:"))
+    click.echo(printable(f"  fitonce fit {shlex.quote(out)} {workloads.WORKLOADS[workload]().arguments}"))
+    return 0
+
+
+def _job(data: str, formula: str, options: dict[str, Any], outputs: Sequence[str | None]) -> "Job":
+    from fitonce.jobs.job import Job
+    from fitonce.jobs.options import Options
+
+    job = Job(data, formula, Options(**options))
+    for output in outputs:
+        if output is not None:
+            check_destination(output, inputs=[chunk.file for chunk in job.problem.chunks])
+    return job
+
+
+def _report(result: "Model | Comparison", as_json: bool, writes: Sequence[Callable[[], None]]) -> int:
+    try:  # Neither a full disk nor a closed pipe may cost the user both the files and the table.
+        for write in writes:
+            write()
+    finally:
+        click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
+    if as_json or not sys.stdout.isatty():  # Else the user has just seen them, under the table.
+        _warn(result.warnings)
+    return 0 if result.is_usable else _DOUBT
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and turn each fault that the user can mend into one message."""
+    try:
+        return int(commands.main(arguments, prog_name="fitonce", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+    except (InputError, ClusterError) as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+    except MemoryError:
+        click.echo("Error: out of memory. State what is free with --memory, and the fit will keep to it.", err=True)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.stderr.flush()
+        os._exit(_INTERRUPTED)  # A normal exit would wait for the running tasks.
+    return _FAULT

@@ -1,0 +1,49 @@
+"""The chart of `compare --plot`."""
+
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fitonce.pipeline.record import USABLE_GAP
+from fitonce.storage.atomic import replacing
+from fitonce.storage.errors import InputError, printable
+
+_FLOOR = 1e-10  # Gaps below this are drawn at it.
+_STYLES = {"online": ("#0b6fb8", "o"), "batch": ("#d95f02", "s")}
+
+
+def picture_format(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower().lstrip(".")
+    if suffix not in ("png", "svg", "pdf"):
+        raise InputError(f"Cannot draw {path}: its name must end in .png, .svg or .pdf.")
+    return suffix
+
+
+def draw_traces(
+    traces: Mapping[str, Sequence[tuple[float, float]]], passes: Mapping[str, int], formula: str, path: str | os.PathLike[str]
+) -> None:
+    from matplotlib.figure import Figure
+
+    kind = picture_format(path)
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    axes = figure.subplots()
+    for solver, trace in traces.items():
+        seconds, gaps = np.array(trace).T
+        colour, marker = _STYLES[solver]
+        label = f"{solver}: {passes[solver]} pass{'es' * (passes[solver] != 1)}"
+        axes.plot(seconds, np.maximum(gaps, _FLOOR), color=colour, marker=marker, markersize=5, label=label)
+    axes.axhline(USABLE_GAP, color="0.4", linestyle="--", linewidth=1, label=f"gap {USABLE_GAP}: a tenth of a standard error")
+    axes.set_yscale("log")
+    axes.set_xlim(left=0)
+    axes.set_xlabel("Seconds")
+    axes.set_ylabel(f"Gap to the exact fit (drawn no lower than {_FLOOR:g})")
+    axes.set_title(textwrap.shorten(printable(formula), 100, placeholder=" …"), fontsize=9, color="0.3", parse_math=False)
+    figure.suptitle("Distance from the exact fit, as each solver runs")
+    axes.grid(color="0.92")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    with replacing(path) as draft:
+        figure.savefig(draft, format=kind, dpi=130)

@@ -1,0 +1,90 @@
+"""Synthetic datasets of any size, written a chunk at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fitonce.cluster.machine import usable_cores
+from fitonce.cluster.threads import Threads
+from fitonce.jobs.progress import watching
+from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.writers import write_table
+
+CHUNK_ROWS = 125_000
+_MODEL_SEED = 2003  # The true model is the same whatever the seed of the rows, so that a second file can test the first.
+
+
+class Dense:
+    """50 correlated float32 columns of very different scales, and a logistic target."""
+
+    arguments = "'y ~ .' --family binomial"
+
+    def __init__(self) -> None:
+        random = np.random.default_rng(_MODEL_SEED)
+        rotation, _ = np.linalg.qr(random.normal(size=(50, 50)))
+        variances = np.geomspace(1, 1000, 50)
+        self._mixing = rotation * np.sqrt(variances / variances.mean())
+        self._scales = np.geomspace(1e-2, 1e3, 50)
+        self._shifts = 3 * random.normal(size=50)
+        slopes = random.normal(size=50)
+        self._slopes = 1.5 * slopes / np.linalg.norm(slopes @ self._mixing)
+
+    def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
+        x = self._mixing @ random.standard_normal((50, rows))
+        y = random.logistic(size=rows) < self._slopes @ x - 0.5
+        columns = {f"x{j}": ((x[j] + self._shifts[j]) * self._scales[j]).astype(np.float32) for j in range(50)}
+        return columns | {"y": y.astype(np.int8)}
+
+
+class Mixed:
+    """10 numeric columns, 8 text columns of 5 to 500 levels with Zipf frequencies, and counts with exposure."""
+
+    arguments = "'y ~ .' --family poisson --offset 'log(exposure)'"
+
+    def __init__(self) -> None:
+        random = np.random.default_rng(_MODEL_SEED)
+        self._slopes = random.normal(0, 0.1, 10)
+        self._effects = [random.normal(0, 0.2, levels) for levels in np.geomspace(5, 500, 8).round().astype(int)]
+
+    def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
+        x = random.standard_normal((10, rows))
+        eta = self._slopes @ x - 1
+        columns = {f"x{j}": x[j].astype(np.float32) for j in range(10)}
+        for j, effects in enumerate(self._effects):
+            shares = 1 / np.arange(1, len(effects) + 1)
+            codes = random.choice(len(effects), rows, p=shares / shares.sum())
+            eta += effects[codes]
+            columns[f"c{j}"] = pa.array([f"level{level:03}" for level in range(len(effects))]).take(codes)
+        exposure = random.uniform(0.1, 1, rows).astype(np.float32)
+        return columns | {"exposure": exposure, "y": random.poisson(exposure * np.exp(eta)).astype(np.int32)}
+
+
+WORKLOADS: dict[str, Callable[[], Dense | Mixed]] = {"dense": Dense, "mixed": Mixed}
+
+
+def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int = 0, progress: bool = False) -> None:
+    """Write a workload: as Zarr if `out` ends in .zarr, one Parquet file if in .parquet, else a folder of them."""
+    if workload not in WORKLOADS:
+        raise InputError(f"Unknown workload {workload!r}. {suggest(workload, WORKLOADS)}")
+    if rows < 1 or seed < 0:
+        raise InputError("--rows must be at least 1, and --seed at least 0.")
+    target = Path(out)
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise InputError(f"{out} exists already. Remove it, or choose another name.")
+
+    def draw(model: Dense | Mixed, start: int) -> pa.Table:
+        return pa.table(model.draw(np.random.default_rng([seed, start]), min(CHUNK_ROWS, rows - start)))
+
+    with Threads(min(2, usable_cores())) as threads, watching("generate", progress) as observer:
+
+        def chunks() -> Iterator[pa.Table]:
+            observer.pass_began(1, rows)
+            for number, chunk in enumerate(threads.map(draw, WORKLOADS[workload](), range(0, rows, CHUNK_ROWS))):
+                yield chunk
+                observer.rows_read(number, chunk.num_rows)
+
+        write_table(out, chunks())
