@@ -30,10 +30,14 @@ class DaskExecutor:
     def description(self) -> str:
         return f"{len(self._client.nthreads())} Dask worker process(es), {self.threads} thread(s) in all"
 
-    def map(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+    ) -> Iterator[Result]:
         try:
             (sent,) = self._client.scatter([shared], broadcast=True, hash=False, timeout=_WORKER_WAIT_SECONDS)
-            yield from in_order(lambda item: self._client.submit(function, sent, item, pure=False), items, 2 * self.threads)
+            yield from in_order(
+                lambda item: self._client.submit(function, sent, item, pure=False), items, 2 * self.threads
+            )
         except (KilledWorker, CancelledError, CommClosedError, TimeoutError) as error:
             raise ClusterError(f"The cluster lost the work ({error}). Check the workers' logs and memory.") from error
 

@@ -38,7 +38,9 @@ class Threads:
         self._window = 2 * threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="fitonce")
 
-    def map(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+    ) -> Iterator[Result]:
         return in_order(lambda item: self._pool.submit(function, shared, item), items, self._window)
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:

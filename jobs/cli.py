@@ -33,17 +33,41 @@ _PLOT = click.option("--plot", metavar="FILE", help="Draw both solvers' error ag
 _FIT_PARAMETERS = [
     click.argument("data"),
     click.argument("formula"),
-    click.option("--family", default="gaussian", metavar="NAME", help="gaussian (default), binomial, poisson or gamma."),
+    click.option(
+        "--family", default="gaussian", metavar="NAME", help="gaussian (default), binomial, poisson or gamma."
+    ),
     click.option("--weights", metavar="COLUMN", help="Prior weights, as in R's glm."),
     click.option("--offset", metavar="EXPRESSION", help="Added to the predictor, such as 'log(exposure)'."),
-    click.option("--l2", type=float, default=0.0, metavar="A", help="Add A/2 times the squared coefficients to half the deviance."),
-    click.option("--passes", default="auto", metavar="auto|N", help="auto (default): one, and up to five while the estimated gap is above 0.002."),
-    click.option("--keep-rows", type=int, metavar="N", help="Size of the sample that corrects the pass. Default: about 16 MiB of rows."),
-    click.option("--seed", type=int, default=0, metavar="N", help="Seeds the order of chunks and the sample. Default: 0."),
+    click.option(
+        "--l2",
+        type=float,
+        default=0.0,
+        metavar="A",
+        help="Add A/2 times the squared coefficients to half the deviance.",
+    ),
+    click.option(
+        "--passes",
+        default="auto",
+        metavar="auto|N",
+        help="auto (default): one, and up to five while the estimated gap is above 0.002.",
+    ),
+    click.option(
+        "--keep-rows",
+        type=int,
+        metavar="N",
+        help="Size of the sample that corrects the pass. Default: about 16 MiB of rows.",
+    ),
+    click.option(
+        "--seed", type=int, default=0, metavar="N", help="Seeds the order of chunks and the sample. Default: 0."
+    ),
     click.option("--memory", metavar="SIZE", help="Limit on all the job's processes together, such as 1GiB."),
     click.option("--threads", type=int, metavar="N", help="Threads in all. Default: one for each core."),
-    click.option("--cluster", metavar="local|ADDRESS", help="Run on Dask workers: new local processes, or a scheduler's."),
-    click.option("--workers", type=int, metavar="N", help="Processes of a local cluster. Default: one for each thread."),
+    click.option(
+        "--cluster", metavar="local|ADDRESS", help="Run on Dask workers: new local processes, or a scheduler's."
+    ),
+    click.option(
+        "--workers", type=int, metavar="N", help="Processes of a local cluster. Default: one for each thread."
+    ),
     click.option("--out", metavar="MODEL", help="Save the model, for predict."),
     _JSON,
     _QUIET,
@@ -71,7 +95,9 @@ def commands() -> None:
 
 @commands.command()
 @_with(_FIT_PARAMETERS)
-@click.option("--solver", default="online", metavar="NAME", help="online (default), or batch: exact, in several passes.")
+@click.option(
+    "--solver", default="online", metavar="NAME", help="online (default), or batch: exact, in several passes."
+)
 def fit(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, **options: Any) -> int:
     """Fit a model and print its coefficients.
 
@@ -87,7 +113,9 @@ def fit(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, **
 
 @commands.command()
 @_with([*_FIT_PARAMETERS, _PLOT])
-def compare(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, plot: str | None, **options: Any) -> int:
+def compare(
+    data: str, formula: str, out: str | None, as_json: bool, quiet: bool, plot: str | None, **options: Any
+) -> int:
     """Run the online and the exact batch solver side by side.
 
     DATA and FORMULA are as for fit. --out saves the online model.

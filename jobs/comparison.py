@@ -78,7 +78,9 @@ class Comparison:
         """Draw both solvers' gap against time, as PNG, SVG or PDF."""
         from fitonce.jobs.plot import draw_traces
 
-        draw_traces(self.traces, {model.solver: model.passes for model in (self.online, self.batch)}, self.online.formula, path)
+        draw_traces(
+            self.traces, {model.solver: model.passes for model in (self.online, self.batch)}, self.online.formula, path
+        )
 
 
 class _Recorder(Observer):
@@ -113,7 +115,9 @@ def compare_solvers(job: Job, progress: bool) -> Comparison:
         where = executor.description
     (online, _), (batch, exact) = fits["online"], fits["batch"]
     traces = {
-        solver: [(seconds, _gap_on_the_way(layout, theta, batch, exact)) for seconds, layout, theta in recorder.estimates]
+        solver: [
+            (seconds, _gap_on_the_way(layout, theta, batch, exact)) for seconds, layout, theta in recorder.estimates
+        ]
         for solver, recorder in recorders.items()
     }
     return Comparison(online, batch, measure_gap(online.estimate, batch.estimate), peaks, traces, where)
@@ -132,7 +136,9 @@ def _gap_on_the_way(layout: Layout, theta: Floats, batch: Model, exact: Inferenc
     theta = placed(padded(theta, layout.size), batch.layout.copy().merge(layout), batch.layout.size).copy()
     theta[0] += (batch.layout.centres - layout.centres) @ theta[1 : layout.dense_size]
     centres = np.array(exact.reporter.coding.centres)
-    return measure_gap(replace(exact.estimate, centres=centres, centred=exact.reporter.coefficients(theta)), exact.estimate)
+    return measure_gap(
+        replace(exact.estimate, centres=centres, centred=exact.reporter.coefficients(theta)), exact.estimate
+    )
 
 
 @contextmanager

@@ -48,7 +48,9 @@ class Job:
             is_stated=options.memory is not None,
             has_own_threads=options.cluster in (None, "local"),
         )
-        self.plan = make_plan(self.problem, self._budget, options.keep_rows and int(options.keep_rows), options.solver == "online")
+        self.plan = make_plan(
+            self.problem, self._budget, options.keep_rows and int(options.keep_rows), options.solver == "online"
+        )
 
     @contextmanager
     def executor(self) -> Iterator["Threads | DaskExecutor"]:
@@ -75,6 +77,8 @@ class Job:
 
     def solve(self, solver: str, executor: Executor, observer: Observer) -> tuple[Model, Inference]:
         options = self.options
-        plan = self.plan if solver == options.solver else make_plan(self.problem, self._budget, None, solver == "online")
+        plan = (
+            self.plan if solver == options.solver else make_plan(self.problem, self._budget, None, solver == "online")
+        )
         method = Method(solver, None if options.passes == "auto" else int(options.passes), int(options.seed))
         return run(self.problem, method, plan, executor, observer)

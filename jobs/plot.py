@@ -23,8 +23,12 @@ def picture_format(path: str | os.PathLike[str]) -> str:
 
 
 def draw_traces(
-    traces: Mapping[str, Sequence[tuple[float, float]]], passes: Mapping[str, int], formula: str, path: str | os.PathLike[str]
+    traces: Mapping[str, Sequence[tuple[float, float]]],
+    passes: Mapping[str, int],
+    formula: str,
+    path: str | os.PathLike[str],
 ) -> None:
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     kind = picture_format(path)
@@ -35,15 +39,19 @@ def draw_traces(
         colour, marker = _STYLES[solver]
         label = f"{solver}: {passes[solver]} pass{'es' * (passes[solver] != 1)}"
         axes.plot(seconds, np.maximum(gaps, _FLOOR), color=colour, marker=marker, markersize=5, label=label)
-    axes.axhline(USABLE_GAP, color="0.4", linestyle="--", linewidth=1, label=f"gap {USABLE_GAP}: a tenth of a standard error")
+    axes.axhline(
+        USABLE_GAP, color="0.4", linestyle="--", linewidth=1, label=f"gap {USABLE_GAP}: a tenth of a standard error"
+    )
     axes.set_yscale("log")
     axes.set_xlim(left=0)
     axes.set_xlabel("Seconds")
     axes.set_ylabel(f"Gap to the exact fit (drawn no lower than {_FLOOR:g})")
-    axes.set_title(textwrap.shorten(printable(formula), 100, placeholder=" …"), fontsize=9, color="0.3", parse_math=False)
+    axes.set_title(
+        textwrap.shorten(printable(formula), 100, placeholder=" …"), fontsize=9, color="0.3", parse_math=False
+    )
     figure.suptitle("Distance from the exact fit, as each solver runs")
     axes.grid(color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    with replacing(path) as draft:
+    with replacing(path) as draft, rc_context({"svg.fonttype": "none"}):
         figure.savefig(draft, format=kind, dpi=130)

@@ -64,7 +64,9 @@ class ProgressBar(Observer):
             left = timedelta(seconds=round((self._rows - self._done) / rate))
             status = f"{self._done:,} of {self._rows:,} rows, {rate:,.0f} rows/s, {left} left"
             self._bar.update(self._line, completed=self._done, status=status)
-            if not self._console.is_terminal and (now - self._printed > _SECONDS_BETWEEN_LINES or self._done == self._rows):
+            if not self._console.is_terminal and (
+                now - self._printed > _SECONDS_BETWEEN_LINES or self._done == self._rows
+            ):
                 self._printed = now
                 print(f"{self._title}: {status}", file=sys.stderr)
 

@@ -15,7 +15,9 @@ from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.writers import write_table
 
 CHUNK_ROWS = 125_000
-_MODEL_SEED = 2003  # The true model is the same whatever the seed of the rows, so that a second file can test the first.
+_MODEL_SEED = (
+    2003  # The true model is the same whatever the seed of the rows, so that a second file can test the first.
+)
 
 
 class Dense:

@@ -11,13 +11,12 @@ from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.layout import Layout
-from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
+from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
 from fitonce.pipeline.plan import Plan
-from fitonce.pipeline.problem import Problem, Solution
+from fitonce.pipeline.problem import Problem, Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Executor, Observer, Queue, Task
 from fitonce.pipeline.tally import Tally
-from fitonce.storage.errors import InputError
 
 _TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
 _MOST_STEPS = 60
@@ -56,7 +55,7 @@ def _sum_task(request: _Request, task: Task) -> _Sums:
             sums.loss += _around_targets(rows, family, encoder.layout.size)
             continue
         if encoder.layout.size != len(theta):
-            raise InputError(f"{task.chunks[0].file} or another file changed during the fit. Run it again.")
+            raise changed(task.chunks[0].file)
         eta = rows.predictor(theta)
         sums.loss += Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, eta, rows.weight), theta)
         sums.expected += Expected.of_rows(rows, family, eta, rows.weight, len(theta))
@@ -75,7 +74,6 @@ class BatchSolver:
     def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer) -> None:
         self._problem, self._plan, self._executor, self._observer = problem, plan, executor, observer
         self._layout = Layout.empty(problem.formula, plan.most_columns)
-        self._recent: list[_Sums] = []
         self.passes = 0
         self.bytes_read = 0
 
@@ -89,12 +87,12 @@ class BatchSolver:
         basis = separation.basis(cost, layout, structure, pure)
         free = basis & (pure == 0)
         pushed = separation.PUSH * pure
+        read = Remembered(self._read)
 
         def objective(theta: Floats) -> Quadratic:
-            self._recent = [*self._recent[-1:], self._read(theta)]
-            if self._recent[-1].tally.rows != tally.rows:
-                raise InputError(f"{self._problem.name} changed during the fit. Run it again.")
-            return self._recent[-1].loss.with_ridge(penalty)
+            if read(theta).tally.rows != tally.rows:
+                raise changed(self._problem.name)
+            return read(theta).loss.with_ridge(penalty)
 
         def is_done(step: Step) -> bool:
             self._observer.estimated(layout, step.end)
@@ -107,8 +105,7 @@ class BatchSolver:
         theta = batch_rule(rough, basis).end + pushed
         self._observer.estimated(layout, theta)
         step, is_converged = descend(objective, finite_start(objective, theta, pushed), free, is_done, _MOST_STEPS)
-        last = next((sums for sums in self._recent if sums.loss.point is step.local.point), None)
-        last = last or self._read(step.local.point)
+        last = read(step.local.point)
         loss = last.loss.at(step.end) if is_converged else last.loss
         flat = separation.flat_directions(loss.hessian, structure, free & cost.can_separate)
         return Solution(
@@ -130,7 +127,9 @@ class BatchSolver:
         while queue:
             # The first rows set the centres, which all other tasks must share.
             tasks = queue.take(0, 0) if self._layout.centres is None else queue.take(np.inf, self._plan.task_rows)
-            request = _Request(self._problem.cost.family, self._layout.copy(), theta, self._plan.block_rows, self._observer)
+            request = _Request(
+                self._problem.cost.family, self._layout.copy(), theta, self._plan.block_rows, self._observer
+            )
             for task, part in zip(tasks, self._executor.map(_sum_task, request, tasks), strict=True):
                 sums.add(part, theta)
                 self._observer.rows_read(task.number, task.rows)

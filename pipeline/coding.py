@@ -84,7 +84,9 @@ def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
         scopes.remove(narrow)
 
 
-def _group(term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor, Level]) -> Iterator[tuple[str, list[int]]]:
+def _group(
+    term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor, Level]
+) -> Iterator[tuple[str, list[int]]]:
     """One scope's coefficients, with the first factor varying fastest, and the cells that each covers."""
     groups: dict[Cell, list[int]] = {}
     for cell, column in cells.items():
@@ -93,7 +95,10 @@ def _group(term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor,
             groups.setdefault(tuple(levels[factor] for factor in scope), []).append(column)
     for key in sorted(groups, key=lambda key: key[::-1]):
         labels = {
-            factor: f"{factor.name}[{'T.' if scope[factor] else ''}{level}]" for factor, level in zip(scope, key, strict=True)
+            factor: f"{factor.name}[{'T.' if scope[factor] else ''}{level}]"
+            for factor, level in zip(scope, key, strict=True)
         }
-        shown = [labels.get(factor, factor.name) for factor in term.factors if factor in scope or not factor.is_categorical]
+        shown = [
+            labels.get(factor, factor.name) for factor in term.factors if factor in scope or not factor.is_categorical
+        ]
         yield ":".join(shown) or "Intercept", groups[key]

@@ -71,7 +71,9 @@ class Design:
 
     def take(self, rows: Indices) -> "Design":
         values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
-        return Design(tuple(column.take(rows) for column in self.dense), self.centres, self.codes.take(rows, axis=1), values)
+        return Design(
+            tuple(column.take(rows) for column in self.dense), self.centres, self.codes.take(rows, axis=1), values
+        )
 
     def renumbered(self, places: Indices) -> "Design":
         """The same rows in a layout where column j has become places[j]."""

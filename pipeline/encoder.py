@@ -75,7 +75,9 @@ class Encoder:
         values = frame.raw_numbers(offset)
         unexposed = values == -np.inf
         if unexposed.any():
-            reason = f"Yet {self.layout.formula.response.name} is not zero there. Correct the exposure or remove the row."
+            reason = (
+                f"Yet {self.layout.formula.response.name} is not zero there. Correct the exposure or remove the row."
+            )
             frame.refuse(unexposed & (self._target(frame) != self.family.extremes[0]), offset, values, reason)
             frame.drop(unexposed)
 

@@ -56,7 +56,14 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 TRUTHS = (*COMPARISONS, "&", "|", "!")
 
-_SYNONYMS = {"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "ceiling": "ceil", "factor": "C", "as.factor": "C"}
+_SYNONYMS = {
+    "pmin": "minimum",
+    "pmax": "maximum",
+    "ifelse": "where",
+    "ceiling": "ceil",
+    "factor": "C",
+    "as.factor": "C",
+}
 _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "^"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},

@@ -26,7 +26,9 @@ class Method:
     seed: int
 
 
-def run(problem: Problem, method: Method, plan: Plan, executor: Executor, observer: Observer) -> tuple[Model, Inference]:
+def run(
+    problem: Problem, method: Method, plan: Plan, executor: Executor, observer: Observer
+) -> tuple[Model, Inference]:
     started = time.perf_counter()
     is_online = method.solver == "online"
     solver: OnlineSolver | BatchSolver

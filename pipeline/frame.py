@@ -17,7 +17,14 @@ from fitonce.storage.source import Batch, Kind, kind_of
 Level = str | int | float | bool
 Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
-_TEXT_COMPARISONS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+_TEXT_COMPARISONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
 
 class Frame:
@@ -90,7 +97,9 @@ class Frame:
         values = self.raw_numbers(factor)
         is_checked = isinstance(factor.expression, Column) and factor.expression.name in self._finite
         if not is_checked and not _all_finite(values):
-            self.refuse(~np.isfinite(values), factor, values, "Correct such values, or make them null to drop their rows.")
+            self.refuse(
+                ~np.isfinite(values), factor, values, "Correct such values, or make them null to drop their rows."
+            )
         return values
 
     def product(self, factors: Sequence[Factor]) -> Floats:

@@ -73,7 +73,9 @@ def infer(solution: Solution, cost: Cost) -> Inference:
     unit = cost.dispersion(pearson, degrees, tally)
     gap = max(spread, 0.0) / unit / max(int(counted.sum()), 1)
 
-    estimate = _estimate(coding, beta, inverse * (unit if degrees > 0 else dispersion), directions, scale, ~reporter.is_estimable)
+    estimate = _estimate(
+        coding, beta, inverse * (unit if degrees > 0 else dispersion), directions, scale, ~reporter.is_estimable
+    )
     return Inference(reporter, estimate, coding.matrix @ beta, dispersion, gap)
 
 
@@ -95,7 +97,9 @@ def _pivots(directions: Floats) -> Mask:
     return chosen
 
 
-def _estimate(coding: Coding, beta: Floats, covariance: Floats, directions: Floats, scale: Floats, is_aliased: Mask) -> Estimate:
+def _estimate(
+    coding: Coding, beta: Floats, covariance: Floats, directions: Floats, scale: Floats, is_aliased: Mask
+) -> Estimate:
     def involved(directions: Floats) -> Mask:
         return np.asarray(np.linalg.norm(directions, axis=1) * scale > _INVOLVED)
 

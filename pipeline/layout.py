@@ -57,7 +57,9 @@ class Layout:
         if self.centres is None:
             self.centres = np.zeros(len(dense))
             if self.formula.has_intercept:
-                self.centres[:] = [np.quantile(column[:: 1 + len(column) // 512], 0.5, method="lower") for column in dense]
+                self.centres[:] = [
+                    np.quantile(column[:: 1 + len(column) // 512], 0.5, method="lower") for column in dense
+                ]
         return self.centres
 
     def register(self, term: int, cells: Sequence[Cell]) -> Indices:

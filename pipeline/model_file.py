@@ -76,14 +76,20 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats
         family_named(record.family)
         covariance = np.lib.format.read_array(archive.open("covariance.npy"), allow_pickle=False)
         formula = _formula_from_json(document["formula"], record.formula)
-        return record, _estimate_from_json(document["estimate"], covariance), *_layout_from_json(document["predictor"], formula)
+        return (
+            record,
+            _estimate_from_json(document["estimate"], covariance),
+            *_layout_from_json(document["predictor"], formula),
+        )
 
 
 def _estimate_from_json(stored: dict[str, Any], covariance: Floats) -> Estimate:
     centres, centred = (np.array(stored[key], np.float64) for key in ("centres", "centred"))
     aliased, separated = (np.array(stored[key], bool) for key in ("aliased", "separated"))
     count = len(stored["names"])
-    if covariance.shape != (count, count) or any(part.shape != (count,) for part in (centres, centred, aliased, separated)):
+    if covariance.shape != (count, count) or any(
+        part.shape != (count,) for part in (centres, centred, aliased, separated)
+    ):
         raise ValueError("its arrays do not match its names")
     return Estimate(stored["names"], centres, centred, covariance.astype(np.float64), aliased, separated)
 

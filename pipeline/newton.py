@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fitonce.pipeline.quadratic import Quadratic
 from fitonce.storage.errors import InputError
 
 Objective = Callable[[Floats], Quadratic]
+Value = TypeVar("Value")
 
 _MOST_TRIALS = 25
 _ROUNDING = 1e-11  # Of a sum of losses, relative to it.
@@ -34,6 +36,22 @@ class Step:
     @property
     def end(self) -> Floats:
         return self.local.point + self.move
+
+
+class Remembered(Generic[Value]):
+    """A costly function of θ that keeps its last two values: a descent ends at one of the last two points it tried."""
+
+    def __init__(self, function: Callable[[Floats], Value]) -> None:
+        self._function = function
+        self._recent: list[tuple[Floats, Value]] = []
+
+    def __call__(self, theta: Floats) -> Value:
+        for point, value in self._recent:
+            if point is theta:
+                return value
+        del self._recent[:-1]
+        self._recent.append((theta, self._function(theta)))
+        return self._recent[-1][1]
 
 
 def batch_rule(cost: Quadratic, free: Mask) -> Step:

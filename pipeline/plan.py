@@ -16,25 +16,23 @@ MIB = 1 << 20
 _SAMPLE_BYTES = 16 * MIB
 _BLOCK_BYTES = 32 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
-_MOST_LANES = 4
-_LANE_BYTES = 128 * MIB  # What a task's open chunks may hold together.
+_MOST_LANES = 16
+_OPENING_ROWS = 1 << 20  # The first task runs alone, so it mixes no more chunks than hold about this many rows.
 _LEAST_KEEP_ROWS = 1000
 _ROOM_FOR_LEVELS = 500  # Cells that a budget must hold before it is spent on more threads.
 
-_PROCESS_BYTES = 330 * MIB  # Python, the libraries and the compiler.
-_WORKING_BYTES = 160  # Per row of a block: the predictor, the terms and the priorities.
-_SAMPLE_COPIES = 5  # Up to three samples are pooled, then joined and thinned.
-_MATRICES = 16  # Matrices of coefficients by coefficients, held by the coordinator.
+_PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
+_WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
+_SAMPLE_COPIES = 6  # Up to three samples' worth is pooled, and then joined.
+_MATRICES = 16  # Of coefficients by coefficients, held by the coordinator.
 _MATRICES_PER_THREAD = 12
 
 
 @dataclass(frozen=True)
 class Budget:
-    """What a fit may use. `processes` counts the workers' own processes; with none, threads run in this one."""
-
     memory: int
     threads: int
-    processes: int = 0
+    processes: int = 0  # Local workers. With none, the threads run in this process.
     is_stated: bool = True  # False if `memory` is merely the machine's.
     has_own_threads: bool = True  # False on a cluster that others started, whose memory is not counted.
 
@@ -44,55 +42,91 @@ class Plan:
     keep_rows: int
     block_rows: int
     task_rows: int
-    lanes: int
+    lanes: int  # Chunks that a task reads side by side, while the data looks sorted.
+    opening_lanes: int
     threads: int
+    mixing_threads: int | None  # How many tasks with several lanes may run at once, if fewer than `threads`.
     most_columns: int
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """Bytes of resident memory."""
+
+    fixed: int
+    thread: int
+    extra_lanes: int
+    columns: int  # Those known before reading.
+
+    def beside_matrices(self, threads: int, mixing: int) -> int:
+        return self.fixed + threads * self.thread + min(threads, mixing) * self.extra_lanes
+
+    def total(self, threads: int, mixing: int, cells: int) -> int:
+        return self.beside_matrices(threads, mixing) + _matrix_bytes(threads) * (self.columns + cells) ** 2
+
+
+def _matrix_bytes(threads: int) -> int:
+    return 8 * (_MATRICES + _MATRICES_PER_THREAD * threads)
 
 
 def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Plan:
     """Choose the sizes, with fewer threads if that is what fits. Raises InputError if nothing does."""
-    formula = problem.formula
-    terms = len(formula.numeric_terms) + 2 * len(formula.categorical_terms)
-    row_bytes = 8 * (terms + 6)
-    decoded_row_bytes = 8 * len(used_columns(formula.factors))
-    open_bytes = max(chunk.memory for chunk in problem.chunks)
+    formula, rows = problem.formula, problem.rows
     is_sampled = is_online and not problem.cost.family.is_quadratic
-    lanes = max(1, min(_MOST_LANES, len(problem.chunks), _LANE_BYTES // max(open_bytes // 4, 1))) if is_sampled else 1
+    row_bytes = 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6)
     baseline = _PROCESS_BYTES * (1 + budget.processes)
     if keep_rows is None:
-        share = (budget.memory - baseline) // 24 if budget.is_stated else _SAMPLE_BYTES
-        keep_rows = max(_LEAST_KEEP_ROWS, min(_SAMPLE_BYTES, share) // row_bytes)
-    kept = min(keep_rows, problem.rows) if is_sampled else 0
-    most_block_rows = max(1024, min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // (row_bytes // 2)))
-    block_rows = min(most_block_rows, max(keep_rows, problem.rows // 32, 256)) if is_sampled else most_block_rows
+        affordable = (budget.memory - baseline) // 32 if budget.is_stated else _SAMPLE_BYTES
+        keep_rows = max(_LEAST_KEEP_ROWS, min(_SAMPLE_BYTES, affordable) // (row_bytes + _WORKING_BYTES // 4))
+    kept = min(keep_rows, rows) if is_sampled else 0
     sample_bytes = kept * (row_bytes + _WORKING_BYTES // 4)
-    block_bytes = min(block_rows, problem.rows) * (decoded_row_bytes // 2 + row_bytes // 2 + _WORKING_BYTES)
 
-    def fixed_bytes(threads: int) -> int:
-        counted = threads if budget.has_own_threads else 0
-        return baseline + _SAMPLE_COPIES * sample_bytes + counted * (open_bytes + block_bytes + sample_bytes)
+    block_rows = most_block_rows = max(1024, min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
+    open_bytes = max(chunk.memory for chunk in problem.chunks)
+    lanes = 1
+    if is_sampled:
+        block_rows = min(most_block_rows, max(keep_rows, min(rows // 32, 4 * keep_rows + 4096), 256))
+        lane_bytes = min(max(2 * _SAMPLE_BYTES, 12 * sample_bytes), 12 * _SAMPLE_BYTES)
+        lanes = max(1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(open_bytes, 1)))
+    block_bytes = min(block_rows, rows) * (8 * len(used_columns(formula.factors)) + row_bytes // 2 + _WORKING_BYTES)
+    projection = _Projection(
+        fixed=baseline + _SAMPLE_COPIES * sample_bytes,
+        thread=open_bytes + block_bytes + sample_bytes,
+        extra_lanes=(lanes - 1) * open_bytes,
+        columns=1 + len(formula.numeric_terms),
+    )
 
-    def matrix_bytes(threads: int) -> int:
-        return 8 * (_MATRICES + _MATRICES_PER_THREAD * (threads if budget.has_own_threads else 0))
-
-    def needed(threads: int, cells: int) -> int:
-        return fixed_bytes(threads) + matrix_bytes(threads) * (1 + len(formula.numeric_terms) + cells) ** 2
-
-    least_threads = max(1, budget.processes) if budget.has_own_threads else budget.threads
-    threads = budget.threads
-    while threads > least_threads and needed(threads, _ROOM_FOR_LEVELS * bool(formula.categorical_terms)) > budget.memory:
+    cells = _ROOM_FOR_LEVELS if formula.categorical_terms else 0
+    threads, least = (budget.threads, max(1, budget.processes)) if budget.has_own_threads else (0, 0)
+    while threads > least and projection.total(threads, 1, cells) > budget.memory:
         threads -= 1
-    if (need := needed(threads, 2 * len(formula.categorical_terms))) > budget.memory:
-        limit = "The memory budget is" if budget.is_stated else "This machine has"
-        mend = "Raise --memory" if budget.is_stated else "Use a larger machine"
-        others = [", keep fewer rows"] * (kept > _LEAST_KEEP_ROWS) + [", use fewer workers"] * (budget.processes > 1)
-        raise InputError(
-            f"{limit} {format_size(budget.memory)}, but this fit needs {math.ceil(need / MIB):,} MiB, of which the "
-            f"loaded libraries take {baseline // MIB:,} MiB. {mend}{''.join(others)}, or fit fewer columns."
-        )
-    most_columns = math.isqrt((budget.memory - fixed_bytes(threads)) // matrix_bytes(threads))
-    task_rows = min(4 * most_block_rows, problem.rows // 32)
-    return Plan(keep_rows, block_rows, task_rows, lanes, threads, most_columns)
+    mixing = max(threads, 1)
+    while mixing > 1 and projection.total(threads, mixing, cells) > budget.memory:
+        mixing -= 1
+    if (need := projection.total(threads, mixing, cells // 10)) > budget.memory:
+        raise _too_small(budget, need, baseline, can_keep_fewer=kept > _LEAST_KEEP_ROWS)
+    return Plan(
+        keep_rows=keep_rows,
+        block_rows=block_rows,
+        task_rows=min(4 * _MOST_BLOCK_ROWS, rows // 32),
+        lanes=lanes,
+        opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
+        threads=threads,
+        mixing_threads=mixing if mixing < threads else None,
+        most_columns=math.isqrt(
+            (budget.memory - projection.beside_matrices(threads, mixing)) // _matrix_bytes(threads)
+        ),
+    )
+
+
+def _too_small(budget: Budget, need: int, baseline: int, can_keep_fewer: bool) -> InputError:
+    limit = "The memory budget is" if budget.is_stated else "This machine has"
+    mends = ["Raise --memory" if budget.is_stated else "Use a larger machine"]
+    mends += ["keep fewer rows"] * can_keep_fewer + ["use fewer workers"] * (budget.processes > 1)
+    return InputError(
+        f"{limit} {format_size(budget.memory)}, but this fit needs {math.ceil(need / MIB)} MiB, of which the loaded "
+        f"libraries take {baseline // MIB} MiB. {', '.join(mends)}, or fit fewer columns."
+    )
 
 
 def parse_size(size: int | str) -> int:

@@ -36,7 +36,9 @@ class Scoring:
 
     def __post_init__(self) -> None:
         if self.policy not in UNSEEN_POLICIES:
-            raise InputError(f"Unknown policy {self.policy!r} for unseen levels. {suggest(self.policy, UNSEEN_POLICIES)}")
+            raise InputError(
+                f"Unknown policy {self.policy!r} for unseen levels. {suggest(self.policy, UNSEEN_POLICIES)}"
+            )
         self._check_kinds()
         # A model with an intercept alone still needs the number of rows.
         columns = used_columns(self.layout.formula.features) or next(iter(self.source.columns.values()))[:1]

@@ -66,6 +66,11 @@ class Problem:
                 )
 
 
+def changed(name: str) -> InputError:
+    """The error for a later pass that meets other rows than the first."""
+    return InputError(f"The data changed during the fit, as seen while reading {name}. Run it again.")
+
+
 @dataclass(frozen=True)
 class Solution:
     """A solver's answer, in the layout's columns. No matrix here includes the penalty."""

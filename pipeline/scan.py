@@ -18,7 +18,9 @@ Result = TypeVar("Result")
 
 
 class Executor(Protocol):
-    def map(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+    ) -> Iterator[Result]:
         """Yield function(shared, item) in the items' order, with few results held at a time."""
 
 

@@ -51,7 +51,13 @@ def heading(record: Record) -> list[tuple[str, str]]:
 
 def labelled(lines: Sequence[tuple[str, str]]) -> str:
     return "\n".join(
-        textwrap.fill(printable(text), _WIDTH, initial_indent=f"{label + ':':<11}", subsequent_indent=" " * 11, break_on_hyphens=False)
+        textwrap.fill(
+            printable(text),
+            _WIDTH,
+            initial_indent=f"{label + ':':<11}",
+            subsequent_indent=" " * 11,
+            break_on_hyphens=False,
+        )
         for label, text in lines
     )
 
@@ -74,12 +80,12 @@ def verdict(record: Record) -> str:
         return f"{passes}; the batch solver {outcome} (estimated gap {gap})."
     if not record.converged:
         return f"{passes}; no coefficient has a finite estimate, so there is no gap to estimate."
-    if record.estimated_gap < _EXACT:
-        return f"{passes}; estimated gap below {_EXACT:g}: this is the exact fit."
     return f"{passes}; estimated gap {explain_gap(record.estimated_gap)}."
 
 
 def explain_gap(gap: float) -> str:
+    if gap < _EXACT:
+        return f"below {_EXACT:g}: this is the exact fit"
     distance = np.format_float_positional(np.sqrt(gap), precision=1 + (gap > 1), fractional=False, trim="-")
     judgement = "" if gap <= USABLE_GAP else ", which is too far"
     return f"{gap:.2g}: about {distance} standard errors from the exact fit{judgement}"

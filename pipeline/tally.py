@@ -70,7 +70,9 @@ class Tally:
         self.meter.absent_chunks += other.meter.absent_chunks
         for is_event, (label, place) in other.classes.items():
             self.note_class(is_event, label, place, layout.formula.response.name)
-        cuts, *counts = (placed(padded(counts, len(places)), places, layout.size) for counts in (other.cuts, *other.cell_rows))
+        cuts, *counts = (
+            placed(padded(counts, len(places)), places, layout.size) for counts in (other.cuts, *other.cell_rows)
+        )
         self.cuts = padded(self.cuts, layout.size) + cuts
         self._add_cell_rows(counts)
 

@@ -19,7 +19,6 @@ from fitonce.storage.schema import Column, Schemas, extract
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
 
 _MAGIC = b"PAR1"
-_READ_BUFFER = 1 << 16
 _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
 _FOOTER_CACHE_BYTES = 16 << 20
 
@@ -32,6 +31,11 @@ class _File:
     filesystem: fsspec.AbstractFileSystem = field(compare=False)
     is_local: bool = field(compare=False)
     keys: Mapping[str, pa.Scalar] = field(compare=False)
+
+    @property
+    def buffer_size(self) -> int:
+        """For each column. A remote read costs a round trip, so it takes more at a time."""
+        return 1 << 16 if self.is_local else 1 << 20
 
     def open(self, meter: Meter) -> pa.NativeFile:
         raw = pa.OSFile(self.path) if self.is_local else self.filesystem.open(self.path, "rb", cache_type="none")
@@ -91,6 +95,7 @@ class ParquetChunk:
     groups: range
     first_row: int
     rows: int
+    page_bytes: int  # Of all its columns, used or not, before compression.
     columns: tuple[Column, ...]
 
     @property
@@ -99,7 +104,10 @@ class ParquetChunk:
 
     @property
     def memory(self) -> int:
-        return len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
+        by_columns = len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
+        is_streamed = len(self.groups) == 1 and self.page_bytes > 0
+        buffers = len(self.columns) * self.source.buffer_size
+        return buffers + (min(by_columns, 2 * self.page_bytes) if is_streamed else by_columns)
 
     def is_visible(self) -> bool:
         return bool(self.source.filesystem.exists(self.file))
@@ -126,7 +134,7 @@ class ParquetChunk:
             stream,
             metadata=footer,
             read_dictionary=text if is_single else None,
-            buffer_size=_READ_BUFFER if self.source.is_local else 16 * _READ_BUFFER,
+            buffer_size=self.source.buffer_size,
             pre_buffer=False,
             page_checksum_verification=True,
         )
@@ -143,7 +151,7 @@ class ParquetSource:
     def __init__(self, location: Location) -> None:
         self.name = location.name
         self._schemas = Schemas()
-        self._group_rows: dict[_File, list[int]] = {}
+        self._groups: dict[_File, list[tuple[int, int]]] = {}  # Each row group's rows and bytes.
         with reading(self.name):
             sizes, root = data_files(location), location.root
         opening = uuid.uuid4()
@@ -164,7 +172,8 @@ class ParquetSource:
         for name in set(keys).intersection(schema.names):
             del keys[name]  # The file's own copy of a key has the writer's type.
         self._schemas.add(path, pa.schema([*schema, *((name, value.type) for name, value in keys.items())]))
-        self._group_rows[file] = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        self._groups[file] = [(group.num_rows, group.total_byte_size) for group in groups]
 
     @property
     def columns(self) -> Mapping[str, Sequence[str]]:
@@ -175,11 +184,11 @@ class ParquetSource:
 
     def chunks(self, columns: Sequence[str]) -> list[ParquetChunk]:
         wanted = tuple(self._schemas.column(name) for name in columns)
-        least = least_chunk_rows(sum(map(sum, self._group_rows.values())))
+        least = least_chunk_rows(sum(rows for groups in self._groups.values() for rows, _ in groups))
         return [
-            ParquetChunk(file, groups, first_row, rows, wanted)
-            for file, group_rows in self._group_rows.items()
-            for groups, first_row, rows in _runs(group_rows, least)
+            ParquetChunk(file, run, first_row, rows, sum(groups[group][1] for group in run), wanted)
+            for file, groups in self._groups.items()
+            for run, first_row, rows in _runs([rows for rows, _ in groups], least)
             if rows
         ]
 

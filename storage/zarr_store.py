@@ -148,7 +148,9 @@ class ZarrSource:
             for name, array in self._arrays.items()
         }
         self._stored_as = {
-            scalar: (name, position) for name, scalars in self.columns.items() for position, scalar in enumerate(scalars)
+            scalar: (name, position)
+            for name, scalars in self.columns.items()
+            for position, scalar in enumerate(scalars)
         }
 
     def kind(self, column: str) -> Kind:
@@ -167,7 +169,9 @@ class ZarrSource:
         heights = [max(1, self._arrays[name].chunks[0]) for name in used]
         unit = math.lcm(*heights) if math.lcm(*heights) <= 16 * max(heights) else max(heights)
         size = unit * max(1, least // unit)
-        return [ZarrChunk(self._location, start, min(size, total - start), selections) for start in range(0, total, size)]
+        return [
+            ZarrChunk(self._location, start, min(size, total - start), selections) for start in range(0, total, size)
+        ]
 
     def _common_length(self, names: Sequence[str]) -> int:
         length = self._arrays[names[0]].shape[0]

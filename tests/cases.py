@@ -57,3 +57,21 @@ def make_case(seed):
     keep_rows = int(rows * random.choice([0.01, 0.03, 0.1]))
     name = f"{seed}: {family}, {order}, {groups} groups, {keep_rows} of {rows} kept{', rare levels' * has_levels}"
     return Case(name, frame, f"y ~ {' + '.join(frame.columns[:-1])}", family, -(-rows // groups), keep_rows)
+
+
+def make_table(family="binomial", rows=4000, seed=0):
+    """An ordinary table in random order: numbers x and z, text a and b, a month, weights w and an exposure e."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "x": random.normal(size=rows),
+            "z": random.uniform(1, 5, rows),
+            "a": random.choice(["red", "green", "blue"], rows),
+            "b": random.choice(["v", "u"], rows),
+            "month": random.integers(8, 12, rows),
+            "w": random.integers(1, 4, rows),
+            "e": random.uniform(0.5, 2, rows),
+        }
+    )
+    eta = 0.5 * frame.x - 0.2 * frame.z + 0.4 * (frame.a == "red") + 0.3 * (frame.b == "u") * frame.x
+    return frame.assign(y=draw_target(family, eta.to_numpy(), random))

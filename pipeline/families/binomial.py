@@ -9,7 +9,9 @@ from fitonce.pipeline.families.base import Family, Terms
 class Binomial(Family):
     name = "binomial"
     link = "logit"
-    target_range = "0 or 1, or a proportion with the trials as --weights. More than two classes need a multinomial model"
+    target_range = (
+        "0 or 1, or a proportion with the trials as --weights. More than two classes need a multinomial model"
+    )
     has_classes = True
     extremes = (0.0, 1.0)
 

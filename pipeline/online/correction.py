@@ -8,7 +8,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.curvature import NotConvexError, relative_eigen
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.newton import descend, finite_start
+from fitonce.pipeline.newton import Remembered, descend, finite_start
 from fitonce.pipeline.online.sample import Remainder, Sample
 from fitonce.pipeline.quadratic import Quadratic
 
@@ -41,14 +41,10 @@ def minimise_corrected(
     remainder = Remainder(sample, family)
     start = summary.point
     damping = Quadratic.zero()
-    recent: list[Quadratic] = []
 
+    @Remembered
     def loss(theta: Floats) -> Quadratic:
-        known = next((known for known in recent if known.point is theta), None)
-        if known is None:
-            known = summary + Quadratic.of_rows(sample.rows.design, remainder.terms(sample.rows.predictor(theta)), theta)
-            recent[:] = [*recent[-1:], known]
-        return known
+        return summary + Quadratic.of_rows(sample.rows.design, remainder.terms(sample.rows.predictor(theta)), theta)
 
     def objective(theta: Floats) -> Quadratic:
         return with_ridge(damping + loss(theta) if len(damping.point) else loss(theta))

@@ -78,7 +78,9 @@ def _finish_exact(learner: Learner) -> Solution:
     return Solution(layout, learner.tally, loss, learner.expected, loss.hessian, separated, None, True)
 
 
-def _flat_directions(rows: Rows, family: Family, theta: Floats, hessian: Floats, structure: Floats, free: Mask) -> Floats:
+def _flat_directions(
+    rows: Rows, family: Family, theta: Floats, hessian: Floats, structure: Floats, free: Mask
+) -> Floats:
     """Directions that have little curvature in the whole data, and that separate the kept rows.
 
     The sample favours badly fitted rows in weak directions, so it would hold a row that contradicts one.

@@ -1,23 +1,23 @@
 """A pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
-from fitonce.pipeline.online.learner import Learner, K
+from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.plan import Plan
-from fitonce.pipeline.problem import Problem, Solution
+from fitonce.pipeline.problem import Problem, Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Executor, Observer, Queue, Task
-from fitonce.storage.errors import InputError
 from fitonce.storage.order import shuffled
 
-_CALM = K("CALM", 0.01)  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
+_CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
 _CALM_GROWTH = 1.0  # A round's rows, as a share of all rows before it.
-_RESTLESS_GROWTH = K("GROW", 0.25)
+_RESTLESS_GROWTH = 0.25
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ def _learn(briefing: _Briefing, task: Task) -> Learner:
     random = np.random.default_rng([*briefing.seed, task.number])
     for rows in task.blocks(encoder, briefing.block_rows, briefing.observer):
         if learner.is_pinned and learner.layout.size != len(learner.theta):
-            raise InputError(f"{task.chunks[0].file} or another file changed during the fit. Run it again.")
+            raise changed(task.chunks[0].file)
         learner.absorb(rows, random)
         del rows
-        if learner.is_crowded or (K("EAGER", 0) and learner.drift > _CALM and len(learner.pool) > 1):
+        if learner.is_crowded:
             learner.settle(random)
     # The coordinator has the past already: send back the task's own rows and estimate alone.
     return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
@@ -62,7 +62,7 @@ class OnlineSolver:
         self._learner = replace(self._learner.fork(), is_pinned=True, drift=0.0, threshold=0.0, prior_rows=0)
         solution = self._read(reason)
         if solution.tally.rows != last.tally.rows:
-            raise InputError(f"{self._problem.name} changed during the fit. Run it again.")
+            raise changed(self._problem.name)
         return solution
 
     def _read(self, reason: str) -> Solution:
@@ -75,7 +75,7 @@ class OnlineSolver:
             if learner.is_pinned:
                 tasks = queue.take(max(queue.rows_taken, 4 * plan.task_rows), plan.task_rows)
             elif not learner.tally.rows:  # The first rows set the centres, which all other tasks must share.
-                tasks = queue.take(0, plan.block_rows, plan.lanes)
+                tasks = queue.take(0, plan.block_rows, plan.opening_lanes)
             elif is_calm or learner.cost.family.is_quadratic:
                 tasks = queue.take(_CALM_GROWTH * queue.rows_taken, min(plan.task_rows, queue.rows_taken // 16))
             else:
@@ -92,9 +92,12 @@ class OnlineSolver:
         learner = self._learner
         learner.unrest = 0.0
         briefing = _Briefing(learner.fork(), self._plan.block_rows, (self._seed, self.passes), self._observer)
-        for task, result in zip(tasks, self._executor.map(_learn, briefing, tasks), strict=True):
-            learner.merge(result)
-            del result
+        # Tasks that mix chunks hold more memory, so the budget may let fewer of them run at once.
+        at_once = (self._plan.mixing_threads if tasks[0].lanes > 1 else None) or len(tasks)
+        waves = (tasks[start : start + at_once] for start in range(0, len(tasks), at_once))
+        results = chain.from_iterable(self._executor.map(_learn, briefing, wave) for wave in waves)
+        for task in tasks:
+            learner.merge(next(results))
             self._observer.rows_read(task.number, task.rows)
             if learner.is_crowded or task is tasks[-1]:
                 learner.settle(self._random)

@@ -1,0 +1,80 @@
+"""Real schedulers and worker processes, all started here, on loopback."""
+
+import os
+import socket
+
+import psutil
+import pytest
+from cases import make_table
+from distributed import Client, LocalCluster
+from reference import exact_fit
+
+import fitonce
+from fitonce.cluster import dask_cluster
+from fitonce.pipeline.estimate import measure_gap
+
+FORMULA = "y ~ x*b + a + C(month)"
+
+
+@pytest.fixture(scope="module")
+def address():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize("kind", ["parquet", "zarr", "table"])
+def test_both_solvers_give_on_a_running_cluster_what_they_give_on_threads(address, parquet, zarr_group, kind):
+    frame = make_table("gamma", 20_000).sort_values("month")
+    data = {"parquet": parquet, "zarr": zarr_group, "table": lambda frame: frame}[kind](frame)
+    both = fitonce.compare(data, FORMULA, family="gamma", keep_rows=1000, cluster=address)
+    assert both.where.startswith("2 Dask worker")
+    assert exact_fit(frame, FORMULA, "gamma").gap(both.batch) < 1e-9
+    assert (
+        measure_gap(both.online.estimate, fitonce.fit(data, FORMULA, family="gamma", keep_rows=1000).estimate) < 1e-12
+    )
+
+
+def test_a_fault_found_on_a_worker_is_the_same_error(address, parquet):
+    with pytest.raises(fitonce.InputError, match=r"x is -\S+ in row"):
+        fitonce.fit(parquet(make_table()), "x ~ z", family="poisson", solver="batch", cluster=address)
+
+
+def test_a_worker_that_cannot_see_the_data_is_named(address):
+    make_table().to_parquet("memory://only-here.parquet")
+    with pytest.raises(fitonce.ClusterError, match=r"Worker tcp://127.0.0.1:\d+ cannot see /only-here.parquet"):
+        fitonce.fit("memory://only-here.parquet", FORMULA, cluster=address)
+
+
+def test_a_worker_with_another_version_is_named(address, tmp_path):
+    (tmp_path / "fitonce-0.0.1.dist-info").mkdir()
+    (tmp_path / "fitonce-0.0.1.dist-info/METADATA").write_text("Name: fitonce\nVersion: 0.0.1\n")
+    with Client(address, set_as_default=False) as client:
+        worker = min(client.nthreads())
+        client.run(lambda path: __import__("sys").path.insert(0, path), str(tmp_path), workers=[worker])
+        try:
+            with pytest.raises(fitonce.ClusterError, match=f"Worker {worker} has fitonce 0.0.1"):
+                fitonce.fit(make_table(), FORMULA, cluster=address)
+        finally:
+            client.run(lambda path: __import__("sys").path.remove(path), str(tmp_path), workers=[worker])
+
+
+def test_a_scheduler_that_is_not_there_is_an_error(monkeypatch):
+    monkeypatch.setattr(dask_cluster, "_CONNECT_SECONDS", 1)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(fitonce.ClusterError, match="Cannot reach a Dask scheduler"):
+            fitonce.fit(make_table(), FORMULA, cluster=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+
+
+def test_a_local_cluster_is_processes_on_loopback_that_end_with_it():
+    def listening(process):
+        return {link.laddr for link in process.net_connections() if link.status == psutil.CONN_LISTEN}
+
+    before = listening(psutil.Process())
+    with dask_cluster.local_cluster(2, 1) as executor:
+        workers = [psutil.Process(pid) for pid in executor.everywhere(os.getpid).values()]
+        opened = set().union(*map(listening, [psutil.Process(), *workers])) - before
+    assert len({os.getpid(), *(worker.pid for worker in workers)}) == 3
+    assert {address.ip for address in opened} == {"127.0.0.1"}
+    assert psutil.wait_procs(workers, timeout=20)[1] == []

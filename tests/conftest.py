@@ -1,0 +1,44 @@
+import itertools
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zarr
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    """Write a pandas frame, a dict or an Arrow table under tmp_path, and return its path."""
+    numbers = itertools.count()
+
+    def write(table, name=None, rows=500, **options):
+        path = tmp_path / (name or f"table{next(numbers)}.parquet")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table = pa.Table.from_pandas(table, preserve_index=False) if hasattr(table, "iloc") else pa.table(table)
+        pq.write_table(table, path, row_group_size=rows, **options)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def zarr_group(tmp_path):
+    """Write a pandas frame as a Zarr group with an array for each column, and return its path."""
+
+    def write(frame, rows=500, zarr_format=3, **options):
+        path = tmp_path / f"table{zarr_format}.zarr"
+        group = zarr.create_group(path, zarr_format=zarr_format)
+        for name, column in frame.items():
+            values = column.to_numpy()
+            dtype = str if values.dtype == object else values.dtype
+            config = {"write_empty_chunks": True}
+            group.create_array(name, shape=values.shape, dtype=dtype, chunks=(rows,), config=config, **options)[:] = (
+                values
+            )
+        return path
+
+    return write

@@ -1,0 +1,41 @@
+"""The estimated gap against the gap measured from statsmodels' fit, where one pass is hard."""
+
+import numpy as np
+from cases import make_case
+from reference import exact_fit
+
+import fitonce
+
+CASES = 120
+
+
+def reference_without_separated_levels(case):
+    frame = case.frame
+    if "g" in frame and case.family in ("binomial", "poisson"):
+        means = frame.groupby("g").y.transform("mean")
+        frame = frame[(means > 0) & ((means < 1) | (case.family == "poisson"))]
+    return exact_fit(frame, case.formula, case.family)
+
+
+def test_the_estimated_gap_is_honest_and_further_passes_close_it(parquet):
+    ratios = {}
+    for seed in range(CASES):
+        case = make_case(seed)
+        expected = reference_without_separated_levels(case)
+        path = parquet(case.frame, "case.parquet", case.group_rows)
+        options = {"family": case.family, "keep_rows": case.keep_rows, "seed": seed, "threads": 1}
+        once, auto = (fitonce.fit(path, case.formula, passes=passes, **options) for passes in (1, "auto"))
+        gap = expected.gap(once)
+        if gap > 0.001:
+            ratios[case.name] = once.estimated_gap / gap
+        assert gap <= 0.05 or any("estimated gap" in warning for warning in once.warnings), case.name
+        assert expected.gap(auto) <= 0.01, case.name
+        assert auto.is_usable, case.name
+        assert (auto.passes == 1) == (once.estimated_gap <= 0.002), case.name
+    misses = {name: ratio for name, ratio in ratios.items() if not 1 / 5 <= ratio <= 5}
+    low, middle, high = np.quantile(list(ratios.values()), [0, 0.5, 1])
+    print(
+        f"{len(ratios)} of {CASES} gaps above 0.001; estimated / measured {low:.2f} to {high:.2f}, median {middle:.2f}"
+    )
+    assert len(ratios) >= 25, "too few hard cases to judge by"
+    assert len(misses) <= 0.05 * len(ratios), misses

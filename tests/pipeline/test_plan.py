@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from cases import make_table
+
+import fitonce
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.pipeline.plan import parse_size
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("768MiB", 768 << 20), ("2 GB", 2 * 10**9), ("1.5g", 3 << 29), (4096, 4096)]
+)
+def test_sizes_are_read_in_their_units(text, size):
+    assert parse_size(text) == size
+
+
+def test_a_refusal_names_a_budget_that_is_enough():
+    with pytest.raises(fitonce.InputError, match=r"budget is 100 MiB, but this fit needs") as error:
+        fitonce.fit(make_table(), "y ~ x + a", family="binomial", memory="100MiB")
+    enough = str(error.value).split("needs ")[1].split(",")[0]
+    assert fitonce.fit(make_table(), "y ~ x + a", family="binomial", memory=enough).is_usable
+
+
+@pytest.mark.parametrize("solver", ["online", "batch"])
+def test_an_id_column_is_refused_by_name_before_its_hessian_is_made(solver):
+    frame = make_table(rows=100_000).assign(customer=np.arange(100_000).astype(str))
+    with pytest.raises(fitonce.InputError, match=r"customer has at least [\d,]+ levels"):
+        fitonce.fit(frame, "y ~ x + a + customer", family="binomial", solver=solver, memory="1GiB")
+
+
+def test_a_tight_budget_runs_fewer_threads_and_keeps_the_same_rows(parquet):
+    path = parquet(make_table(rows=300_000), rows=100_000)
+    few, many = (
+        Job(path, "y ~ .", Options(family="binomial", memory="600MiB", threads=count)).plan for count in (1, 64)
+    )
+    assert many.threads < 64
+    assert (few.keep_rows, few.block_rows, few.lanes) == (many.keep_rows, many.block_rows, many.lanes)

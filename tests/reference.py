@@ -1,0 +1,91 @@
+"""Independent answers from statsmodels and glum, and the gap to them, computed without fitonce's code."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+FAMILIES = {
+    "gaussian": sm.families.Gaussian(),
+    "binomial": sm.families.Binomial(),
+    "poisson": sm.families.Poisson(),
+    "gamma": sm.families.Gamma(sm.families.links.Log()),
+}
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the public data ../shared/data/{name}")
+    return SHARED / name
+
+
+@dataclass
+class Reference:
+    coefficients: pd.Series
+    covariance: pd.DataFrame
+    means: np.ndarray
+    deviance: float
+    dispersion: float
+
+    @property
+    def errors(self):
+        return pd.Series(np.sqrt(np.diag(self.covariance)), self.covariance.index)
+
+    def gap(self, model):
+        """Over the coefficients that the reference has a covariance for."""
+        names, errors = self.covariance.index, self.errors
+        distance = (pd.Series(model.coefficients, dtype=float)[names] - self.coefficients[names]) / errors
+        correlation = self.covariance / np.outer(errors, errors)
+        return distance @ np.linalg.solve(correlation, distance) / len(names)
+
+    def worst_error(self, model):
+        """The largest relative difference between standard errors. NaN if the model lacks one."""
+        return (
+            (pd.Series(model.standard_errors, dtype=float)[self.errors.index] / self.errors - 1).abs().max(skipna=False)
+        )
+
+
+def exact_fit(frame, formula, family="gaussian", weights=None, offset=None, l2=0):
+    """The frame must have no missing values. The offset is a column or log(column)."""
+    y, x = formulaic.model_matrix(formula, frame, ensure_full_rank=not l2)
+    names, y, x = list(x.columns), np.asarray(y, float)[:, 0], np.asarray(x, float)
+    weight = frame[weights].to_numpy(float) if weights else np.ones(len(y))
+    shift = np.asarray(formulaic.model_matrix(f"0 + {offset}", frame), float)[:, 0] if offset else np.zeros(len(y))
+    fit = _penalised if l2 else _unpenalised
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        coefficients, covariance, dispersion = fit(x, y, family, weight, shift, l2)
+    means = FAMILIES[family].link.inverse(x @ coefficients + shift)
+    deviance = FAMILIES[family].deviance(y, means, var_weights=weight)
+    return Reference(
+        pd.Series(coefficients, names), pd.DataFrame(covariance, names, names), means, deviance, dispersion
+    )
+
+
+def _unpenalised(x, y, family, weight, shift, _):
+    scale = np.sqrt(np.mean(x * x, axis=0))
+    model = sm.GLM(y, x / scale, FAMILIES[family], var_weights=weight, offset=shift)
+    result = model.fit(tol=1e-10, tol_criterion="params", maxiter=200)
+    return result.params / scale, result.cov_params() / np.outer(scale, scale), result.scale
+
+
+def _penalised(x, y, family, weight, shift, l2):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family=family, alpha=l2 / weight.sum(), l1_ratio=0, gradient_tol=1e-11, max_iter=500
+    )
+    model.fit(x[:, 1:], y, sample_weight=weight, offset=shift)
+    coefficients = np.r_[model.intercept_, model.coef_]
+    distribution = FAMILIES[family]
+    means = distribution.link.inverse(x @ coefficients + shift)
+    information = x.T @ (x * (weight * distribution.weights(means))[:, None]) + l2 * np.diag(np.arange(x.shape[1]) > 0)
+    pearson = weight @ ((y - means) ** 2 / distribution.variance(means))
+    dispersion = pearson / (len(y) - x.shape[1]) if family in ("gaussian", "gamma") else 1.0
+    return coefficients, dispersion * np.linalg.inv(information), dispersion

@@ -1,0 +1,149 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from reference import shared
+
+from fitonce import InputError
+from fitonce.storage.formats import open_source
+from fitonce.storage.source import Kind, Meter
+
+
+def read(data, *columns, batch_rows=1000):
+    batches = [batch for chunk in open_source(data).chunks(columns) for batch in chunk.read(batch_rows, Meter())]
+    return {name: [value for batch in batches for value in batch.columns[name].to_pylist()] for name in columns}
+
+
+def test_files_are_read_in_natural_order_from_a_folder_or_a_glob(parquet, tmp_path):
+    for number in (10, 2, 1):
+        parquet({"x": [number]}, f"d/part-{number}.parquet")
+    assert read(tmp_path / "d", "x") == read(f"{tmp_path}/d/*.parquet", "x") == {"x": [1, 2, 10]}
+    assert read(f"file://{tmp_path}/d/part-1*", "x") == {"x": [1, 10]}
+
+
+def test_a_name_with_glob_characters_is_taken_literally_if_it_exists(parquet):
+    assert read(parquet({"x": [1]}, "run[1]/a.parquet").parent, "x") == {"x": [1]}
+
+
+def test_links_to_files_and_folders_are_followed(parquet, tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/a.parquet").symlink_to(parquet({"x": [1]}))
+    (tmp_path / "d/more").symlink_to(parquet({"x": [2]}, "elsewhere/b.parquet").parent)
+    assert read(tmp_path / "d", "x") == {"x": [1, 2]}
+
+
+def test_columns_are_matched_by_name_and_widened(parquet, tmp_path):
+    parquet({"x": pa.array([1], pa.int8()), "g": ["a"], "v": pa.array([1], pa.int32())}, "d/1.parquet")
+    parquet({"v": [0.5], "g": pa.array(["b"]).dictionary_encode(), "x": [2**40]}, "d/2.parquet")
+    parquet({"x": pa.nulls(1), "g": pa.nulls(1), "v": pa.nulls(1)}, "d/3.parquet")
+    parquet(pa.table({"x": pa.array([], pa.string())}), "d/4.parquet")
+    assert read(tmp_path / "d", "x", "g", "v") == {"x": [1, 2**40, None], "g": ["a", "b", None], "v": [1.0, 0.5, None]}
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"y": [1]}, r"'x' is in .*1.parquet but not in .*2.parquet"),
+        ({"x": ["a"], "y": [1]}, r"numbers in .*1.parquet but text in .*2.parquet"),
+    ],
+)
+def test_files_that_disagree_on_a_used_column_are_both_named(parquet, tmp_path, second, message):
+    parquet({"x": [1], "y": [0]}, "d/1.parquet")
+    parquet(second, "d/2.parquet")
+    assert read(tmp_path / "d", "y") == {"y": [0, 1]}
+    with pytest.raises(InputError, match=message):
+        open_source(tmp_path / "d").chunks(["x"])
+
+
+def test_hive_keys_are_columns_and_side_files_are_skipped(parquet, tmp_path):
+    parquet({"x": [1]}, "d/year=2020/city=New%20York/a.parquet")
+    parquet({"x": [2]}, "d/year=2021/city=__HIVE_DEFAULT_PARTITION__/a.parquet")
+    for name in ("_SUCCESS", ".a.parquet.crc", "README.md"):
+        (tmp_path / "d" / name).write_text("not data")
+    assert read(tmp_path / "d", "x", "year", "city") == {"x": [1, 2], "year": [2020, 2021], "city": ["New York", None]}
+    assert read(tmp_path / "d", "year") == {"year": [2020, 2021]}
+
+
+@pytest.mark.parametrize(
+    ("log", "system"), [("_delta_log/0.json", "Delta Lake"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+@pytest.mark.parametrize("data", ["d", "d/**/*.parquet"])
+def test_a_table_with_a_log_is_refused_by_name(parquet, tmp_path, log, system, data):
+    parquet({"x": [1]}, "d/data/a.parquet")
+    (tmp_path / "d" / log).parent.mkdir()
+    (tmp_path / "d" / log).write_text("{}")
+    with pytest.raises(InputError, match=system):
+        open_source(f"{tmp_path}/{data}")
+
+
+def test_a_fixed_size_list_is_a_vector_of_columns(parquet):
+    path = parquet({"X": pa.array([[1.0, 2.0], [3.0, None], [5.0, 6.0]], pa.list_(pa.float32(), 2))})
+    assert open_source(path).columns == {"X": ["X[0]", "X[1]"]}
+    assert read(path, "X[1]", "X[0]", batch_rows=2) == {"X[1]": [2, None, 6], "X[0]": [1, 3, 5]}
+
+
+def test_tiny_row_groups_are_joined_and_a_huge_one_is_streamed(parquet):
+    table = {"x": np.arange(20_000), "g": np.arange(20_000).astype(str)}
+    tiny = parquet(table, rows=5)
+    assert len(open_source(tiny).chunks(["x"])) < 300
+    assert read(tiny, "x", "g") == {name: list(values) for name, values in table.items()}
+    (chunk,) = open_source(parquet(table, rows=20_000)).chunks(["x"])
+    assert [(batch.first_row, batch.rows) for batch in chunk.read(6000, Meter())] == [
+        (5000 * k, 5000) for k in range(4)
+    ]
+
+
+def test_a_chunk_pickles_without_its_data(parquet):
+    values = np.random.default_rng(0).random(100_000)
+    (chunk,) = open_source(parquet({"x": values}, rows=100_000)).chunks(["x"])
+    sent = pickle.dumps(chunk)
+    assert len(sent) < 2000
+    np.testing.assert_array_equal(next(pickle.loads(sent).read(100_000, Meter())).columns["x"], values)
+
+
+def test_a_rewritten_file_is_read_anew(parquet):
+    assert read(parquet({"x": [1, 2]}, "a.parquet"), "x") == {"x": [1, 2]}
+    assert read(parquet({"y": [3, 4]}, "a.parquet"), "y") == {"y": [3, 4]}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "is cut short"),
+        (lambda data: b"", "is cut short"),
+        (lambda data: b"x,y\n1,2\n" * 9, "is not a Parquet file"),
+        (lambda data: data[:4] + b"\xff" * 200 + data[204:], "Cannot read"),
+        (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], "CRC"),
+    ],
+)
+def test_a_damaged_file_is_named(parquet, tmp_path, damage, message):
+    table = {"x": np.random.default_rng(0).random(500)}
+    parquet(table, "d/good.parquet")
+    bad = parquet(table, "d/bad.parquet", write_page_checksum=True)
+    bad.write_bytes(damage(bad.read_bytes()))
+    with pytest.raises(InputError, match=message) as error:
+        read(tmp_path / "d", "x")
+    assert "bad.parquet" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("none", "No such file"), ("*.pq", "No file matches"), ("", "holds no Parquet file")]
+)
+def test_nothing_to_read_is_an_error(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        open_source(f"{tmp_path}/{name}")
+
+
+def test_other_writers_files_give_arrows_values():
+    files = sorted(shared("parquet-testing").glob("*.parquet"))
+    assert files
+    for path in files:
+        source, table = open_source(path), pq.read_table(path)
+        for name in source.columns:
+            if source.kind(name) in (Kind.NUMBER, Kind.TEXT):
+                pd.testing.assert_series_equal(
+                    pd.Series(read(path, name)[name]), pd.Series(table[name].to_pylist()), obj=path.name
+                )
