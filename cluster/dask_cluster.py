@@ -9,7 +9,7 @@ from typing import Any
 
 import dask.config
 from distributed import Client, KilledWorker, LocalCluster
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from fitonce.cluster.errors import ClusterError
 from fitonce.cluster.threads import Item, Result, Shared, in_order
@@ -79,7 +79,8 @@ def joined_cluster(address: str) -> Iterator[DaskExecutor]:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ClusterError(
-            f"Cannot reach a Dask scheduler at {address} ({error}). Give an address such as tcp://host:8786, or 'local'."
+            f"Cannot reach a Dask scheduler at {address} ({error}). "
+            "Give an address such as tcp://host:8786, or 'local'."
         ) from error
     with client:
         try:

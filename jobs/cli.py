@@ -133,7 +133,7 @@ def compare(
 @commands.command()
 @_with([_PLOT, _JSON, _QUIET])
 @click.pass_context
-def demo(context: click.Context, **options: Any) -> int:
+def demo(context: click.Context, /, **options: Any) -> int:
     """Compare the solvers on real flights that come with fitonce."""
     arguments = [str(_DEMO_DATA), _DEMO_FORMULA, "--family", "binomial", "--keep-rows", str(_DEMO_KEEP_ROWS)]
     if not options["as_json"]:

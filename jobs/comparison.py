@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import psutil
-import pyarrow as pa
 
 from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.design import NO_VALUES, Design
 from fitonce.pipeline.estimate import measure_gap
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.inference import Inference
@@ -124,9 +123,9 @@ def compare_solvers(job: Job, progress: bool) -> Comparison:
 
 
 def _warm_up() -> None:
-    design = Design((), np.zeros(0), np.zeros((0, 1), np.int32), NO_VALUES)
-    design.gram(design.times(np.ones(1)), 1)
-    pa.array([0]).to_numpy()  # Arrow imports pandas on its first conversion.
+    """A tiny fit that touches every kernel."""
+    table = {"y": np.arange(64) % 2, "x": np.sqrt(np.arange(64.0))}
+    Job(table, "y ~ x", Options(family="binomial", keep_rows=32, passes=1, threads=1)).fit(progress=False)
 
 
 def _gap_on_the_way(layout: Layout, theta: Floats, batch: Model, exact: Inference) -> float:

@@ -50,7 +50,7 @@ class Mixed:
     def __init__(self) -> None:
         random = np.random.default_rng(_MODEL_SEED)
         self._slopes = random.normal(0, 0.1, 10)
-        self._effects = [random.normal(0, 0.2, levels) for levels in np.geomspace(5, 500, 8).round().astype(int)]
+        self._effects = [random.normal(0, 0.2, round(5 * 100 ** (column / 7))) for column in range(8)]
 
     def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
         x = random.standard_normal((10, rows))

@@ -28,18 +28,21 @@ class Design:
 
     @cached_property
     def _operands(self) -> tuple[Indices, Floats, Indices, Floats]:
-        columns = np.array([(column.ctypes.data, column.itemsize) for column in self.dense], np.int64)
-        return columns.reshape(-1, 2), self.centres, self.codes, self.values
+        return kernels.addresses(self.dense), self.centres, self.codes, self.values
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached addresses mean nothing in another process.
         return _rebuilt, (self.dense, self.centres, self.codes, self.values)
 
-    def times(self, vector: Floats, *, squared: bool = False) -> Floats:
-        """X·vector, with each entry of X squared first if asked."""
-        out = np.empty(self.rows)
-        kernels.multiply(*self._operands, np.array(vector, np.float64), squared, out)
-        return out
+    def times(self, vector: Floats) -> Floats:
+        """X·vector."""
+        return self.times_and_squares(vector, np.zeros(len(vector)))[0]
+
+    def times_and_squares(self, vector: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """X·vector and, for each row, Σⱼ scalesⱼ·xⱼ², in one sweep."""
+        out = np.empty((2, self.rows))
+        kernels.multiply(*self._operands, np.array(vector, np.float64), np.array(scales, np.float64), out)
+        return out[0], out[1]
 
     def moments(self, slopes: Floats, weights: Floats, size: int) -> tuple[Floats, Floats]:
         """Xᵀ·slopes and Xᵀ·diag(weights)·X, in one sweep, for a layout of `size` columns."""
@@ -108,9 +111,13 @@ class Rows:
 
     def predictor(self, theta: Floats) -> Floats:
         """η = Xθ + offset."""
-        eta = self.design.times(theta)
+        return self.predictor_and_spread(theta, np.zeros(len(theta)))[0]
+
+    def predictor_and_spread(self, theta: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """η, and the variance that it would have if the coefficients varied independently."""
+        eta, spread = self.design.times_and_squares(theta, variances)
         eta += self.offset
-        return eta
+        return eta, spread
 
     def take(self, rows: Indices) -> "Rows":
         return Rows(self.design.take(rows), self.target[rows], self.weight[rows], self.offset[rows])

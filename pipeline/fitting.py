@@ -87,7 +87,8 @@ def _warnings(problem: Problem, solution: Solution, inference: Inference, passes
     estimate, warnings = inference.estimate, solution.tally.meter.warnings(problem.name)
     if estimate.is_aliased.any():
         warnings.append(
-            f"Collinear with earlier columns, so left out (aliased): {abridge(estimate.names_where(estimate.is_aliased), 20)}."
+            f"Collinear with earlier columns, so left out (aliased): "
+            f"{abridge(estimate.names_where(estimate.is_aliased), 20)}."
         )
     if estimate.is_separated.any():
         warnings.append(

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fitonce.pipeline import kernels
 from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.expression import FUNCTIONS, TRUTHS, Call, Column, Constant, Expression, columns_of
 from fitonce.pipeline.formula import Factor
@@ -38,7 +40,8 @@ class Frame:
         self._first_row = batch.first_row
         self._columns = dict(batch.columns)
         self._numbers: dict[str, Floats] = {}
-        self._finite: set[str] = set()
+        floats = [name for name, column in self._columns.items() if pa.types.is_floating(column.type)]
+        self._finite = set(compress(floats, _are_finite([self._column_numbers(name) for name in floats], self.rows)))
         incomplete = np.zeros(self.rows, bool)
         for name in self._columns:
             if (absent := self._absent(name)) is not None and absent.any():
@@ -49,11 +52,7 @@ class Frame:
     def _absent(self, name: str) -> Mask | None:
         column = self._columns[name]
         if pa.types.is_floating(column.type):
-            values = self._column_numbers(name)  # Nulls arrive as NaN.
-            if _all_finite(values):
-                self._finite.add(name)
-                return None
-            return np.isnan(values)
+            return None if name in self._finite else np.isnan(self._column_numbers(name))  # Nulls arrive as NaN.
         has_null_level = pa.types.is_dictionary(column.type) and column.dictionary.null_count
         if has_null_level:
             self._columns[name] = column = column.dictionary_decode()
@@ -96,7 +95,7 @@ class Frame:
         """A numeric factor's values, all finite: float32 if stored so, else float64."""
         values = self.raw_numbers(factor)
         is_checked = isinstance(factor.expression, Column) and factor.expression.name in self._finite
-        if not is_checked and not _all_finite(values):
+        if not is_checked:
             self.refuse(
                 ~np.isfinite(values), factor, values, "Correct such values, or make them null to drop their rows."
             )
@@ -184,10 +183,10 @@ class Frame:
         return pa.scalar(expression.value, pa.large_string())
 
 
-def _all_finite(values: Floats) -> bool:
-    """A quick test that can err only by saying no: a sum is finite if all its terms are, and small."""
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(values.sum()))
+def _are_finite(columns: Sequence[Floats], rows: int) -> Mask:
+    found = np.empty(len(columns), bool)
+    kernels.are_finite(kernels.addresses(columns), rows, found)
+    return found
 
 
 def _plain(levels: pa.Array) -> pa.Array:

@@ -5,27 +5,23 @@ centred a tile at a time, so the work stays in the cache. Categorical terms come
 `codes`; `values` holds their numeric multipliers, or is empty if all are 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.compiler import compiled
 
-_TILE = 256
+_TILE = 512  # Rows of all columns, for the second-level cache.
+_LONG_TILE = 1536  # Rows of one column, for the first.
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    kernel: Callable[..., Any]
-    try:
-        kernel = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # There is no folder to cache in.
-        kernel = numba.njit(**options)(function)
-    return kernel
+def addresses(columns: Sequence[Floats]) -> Indices:
+    """The `columns` argument of the kernels. The arrays must be contiguous, and outlive its use."""
+    return np.array([(column.ctypes.data, column.itemsize) for column in columns], np.int64).reshape(-1, 2)
 
 
 def _address_to_pointer(_typing_context: Any, address: Any) -> Any:
@@ -38,45 +34,59 @@ def _address_to_pointer(_typing_context: Any, address: Any) -> Any:
 _pointer = intrinsic(_address_to_pointer)
 
 
-@_compiled
-def _load(address: int, item_size: int, centre: float, start: int, count: int, out: Floats) -> None:
-    if item_size == 4:
-        narrow = numba.carray(_pointer(address + 4 * start), count, np.float32)
-        for row in range(count):
-            out[row] = narrow[row] - centre
-    else:
-        wide = numba.carray(_pointer(address + 8 * start), count, np.float64)
-        for row in range(count):
-            out[row] = wide[row] - centre
+@compiled
+def _is_finite(column: Floats) -> bool:
+    found = False
+    for row in range(len(column)):
+        found |= column[row] - column[row] != 0
+    return not found
 
 
-@_compiled
+@compiled
+def are_finite(columns: Indices, rows: int, out: Mask) -> None:
+    """For each column, whether all its values are finite."""
+    for column in range(len(columns)):
+        pointer = _pointer(columns[column, 0])
+        if columns[column, 1] == 4:
+            out[column] = _is_finite(numba.carray(pointer, rows, np.float32))
+        else:
+            out[column] = _is_finite(numba.carray(pointer, rows, np.float64))
+
+
+@compiled
+def _add_column(column: Floats, centre: float, factor: float, scale: float, products: Floats, squares: Floats) -> None:
+    for row in range(len(column)):
+        value = column[row] - centre
+        products[row] += factor * value
+        squares[row] += scale * value * value
+
+
+@compiled
 def multiply(
-    columns: Indices, centres: Floats, codes: Indices, values: Floats, vector: Floats, squared: bool, out: Floats
+    columns: Indices, centres: Floats, codes: Indices, values: Floats, vector: Floats, scales: Floats, out: Floats
 ) -> None:
-    """out = X·vector, with each entry of X squared first if asked."""
-    loaded = np.empty(4 * _TILE)
-    for start in range(0, len(out), len(loaded)):
-        part = out[start : start + len(loaded)]
-        count = len(part)
+    """out[0] = X·vector, and out[1] = (X∘X)·scales, which costs nothing more while X is at hand."""
+    for start in range(0, out.shape[1], _LONG_TILE):
+        products, squares = out[0, start : start + _LONG_TILE], out[1, start : start + _LONG_TILE]
+        count = len(products)
         for row in range(count):
-            part[row] = vector[0]
+            products[row], squares[row] = vector[0], scales[0]
         for column in range(len(centres)):
-            _load(columns[column, 0], columns[column, 1], centres[column], start, count, loaded)
-            factor = vector[column + 1]
-            if squared:
-                for row in range(count):
-                    part[row] += factor * loaded[row] * loaded[row]
+            pointer = _pointer(columns[column, 0] + columns[column, 1] * start)
+            numbers = centres[column], vector[column + 1], scales[column + 1]
+            if columns[column, 1] == 4:
+                _add_column(numba.carray(pointer, count, np.float32), *numbers, products, squares)
             else:
-                for row in range(count):
-                    part[row] += factor * loaded[row]
+                _add_column(numba.carray(pointer, count, np.float64), *numbers, products, squares)
         for term in range(len(codes)):
             for row in range(count):
+                code = np.uint32(codes[term, start + row])
                 value = values[term, start + row] if len(values) else 1.0
-                part[row] += vector[np.uint32(codes[term, start + row])] * (value * value if squared else value)
+                products[row] += vector[code] * value
+                squares[row] += scales[code] * value * value
 
 
-@_compiled
+@compiled
 def _add_lower_product(left: Floats, right: Floats, count: int, out: Floats) -> None:
     """out += left·rightᵀ over the first `count` entries, in the 4 × 4 blocks on and below the diagonal.
 
@@ -97,7 +107,18 @@ def _add_lower_product(left: Floats, right: Floats, count: int, out: Floats) -> 
                 out[i + entry // 4, j + entry % 4] += sums[entry]
 
 
-@_compiled
+@compiled
+def _load(column: Floats, centre: float, slope: Floats, weight: Floats, plain: Floats, weighted: Floats) -> float:
+    """Centre a column into a tile, once plain and once weighted, and return its product with the slopes."""
+    total = 0.0
+    for row in range(len(column)):
+        value = column[row] - centre
+        plain[row], weighted[row] = value, value * weight[row]
+        total += value * slope[row]
+    return total
+
+
+@compiled
 def accumulate(
     columns: Indices,
     centres: Floats,
@@ -121,15 +142,16 @@ def accumulate(
     for start in range(0, len(weights), _TILE):
         slope, weight = slopes[start : start + _TILE], weights[start : start + _TILE]
         count = len(weight)
-        for column in range(width):
-            loaded, scaled = plain[column], weighted[column]
-            if column:
-                _load(columns[column - 1, 0], columns[column - 1, 1], centres[column - 1], start, count, loaded)
-            total = 0.0
-            for row in range(count):
-                scaled[row] = loaded[row] * weight[row]
-                total += loaded[row] * slope[row]
-            vector[column] += total
+        for row in range(count):
+            weighted[0, row] = weight[row]
+            vector[0] += slope[row]
+        for column in range(1, width):
+            address, item_size, centre = columns[column - 1, 0], columns[column - 1, 1], centres[column - 1]
+            pointer, tile = _pointer(address + item_size * start), (plain[column], weighted[column])
+            if item_size == 4:
+                vector[column] += _load(numba.carray(pointer, count, np.float32), centre, slope, weight, *tile)
+            else:
+                vector[column] += _load(numba.carray(pointer, count, np.float64), centre, slope, weight, *tile)
         _add_lower_product(weighted, plain, count, dense)
         for row in range(count if len(codes) else 0):
             for column in range(width):

@@ -69,7 +69,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats
             raise foreign
         if document["version"] > VERSION:
             raise InputError(
-                f"{path} has model format {document['version']}, and this fitonce reads up to {VERSION}. Upgrade fitonce."
+                f"{path} has model format {document['version']}, and this fitonce reads up to {VERSION}. "
+                "Upgrade fitonce."
             )
         facts = document["record"]
         record = Record(**facts | {key: np.nan for key in _MAY_BE_NAN if facts[key] is None})

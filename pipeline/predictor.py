@@ -39,26 +39,13 @@ class Scoring:
             raise InputError(
                 f"Unknown policy {self.policy!r} for unseen levels. {suggest(self.policy, UNSEEN_POLICIES)}"
             )
-        self._check_kinds()
+        binder = Binder(self.source)
+        for factor in self.layout.formula.features:
+            if binder.kind(factor.expression, factor.name) in (Kind.TEXT, Kind.TIME) and not factor.is_categorical:
+                raise _retyped(factor.name, self.source.name, was_text=False)
         # A model with an intercept alone still needs the number of rows.
         columns = used_columns(self.layout.formula.features) or next(iter(self.source.columns.values()))[:1]
         self.chunks = self.source.chunks(columns)
-
-    def _check_kinds(self) -> None:
-        formula, binder = self.layout.formula, Binder(self.source)
-        had_text = {
-            factor: isinstance(level, str)
-            for term, cells in zip(formula.categorical_terms, self.layout.cells, strict=True)
-            for factor, level in zip(term.categorical, next(iter(cells)), strict=True)
-        }
-        for factor in formula.features:
-            kind = binder.kind(factor.expression, factor.name)
-            was_text = had_text.get(factor, False)
-            if (kind is Kind.NUMBER and was_text) or (kind in (Kind.TEXT, Kind.TIME) and factor not in had_text):
-                raise InputError(
-                    f"{factor.name} holds {kind} in {self.source.name}, but held {'text' if was_text else 'numbers'} "
-                    "when the model was fitted. Write it with that type."
-                )
 
     def batches(self) -> Iterator[Floats]:
         """The means, in the source's order, with NaN where there is none."""
@@ -76,7 +63,13 @@ class Scoring:
         unseen_column = len(self.theta)
 
         def find(term: int, cells: Sequence[Cell]) -> Indices:
-            return np.array([self.layout.cells[term].get(cell, unseen_column) for cell in cells], np.int32)
+            known = self.layout.cells[term]
+            for factor, old, new in zip(
+                formula.categorical_terms[term].categorical, next(iter(known)), cells[0], strict=True
+            ):
+                if isinstance(old, str) != isinstance(new, str):
+                    raise _retyped(factor.name, batch.file, was_text=isinstance(old, str))
+            return np.array([known.get(cell, unseen_column) for cell in cells], np.int32)
 
         design = build_design(frame, self.layout, find)
         for term, codes in zip(formula.categorical_terms, design.codes, strict=True):
@@ -104,3 +97,8 @@ class Scoring:
             f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
             for term, count in self.unseen.items()
         ] + self.meter.warnings(self.source.name)
+
+
+def _retyped(name: str, file: str, was_text: bool) -> InputError:
+    before = "text" if was_text else "numbers"
+    return InputError(f"{name} held {before} when the model was fitted, but does not in {file}. Write it as {before}.")

@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.layout import Layout
 from fitonce.storage.order import interleaved
 from fitonce.storage.source import Chunk
+
+_REUSED_BYTES = 12 << 20
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -53,6 +57,9 @@ class Task:
         return sum(chunk.rows for chunk in self.chunks)
 
     def blocks(self, encoder: Encoder, block_rows: int, observer: Observer) -> Iterator[Rows]:
+        # Freeing one large block makes glibc keep freed memory up to that size, where it would otherwise hand each
+        # temporary array back to the system and fault its pages in again. The block is never touched.
+        np.empty(_REUSED_BYTES, np.uint8)
         done = 0
         for batches in interleaved(self.chunks, self.lanes, block_rows, encoder.tally.meter):
             done += sum(batch.rows for batch in batches)

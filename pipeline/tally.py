@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.compiler import compiled
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.layout import Layout, padded, placed
@@ -86,9 +87,15 @@ class Tally:
 def cell_rows(rows: Rows, family: Family, size: int) -> list[Floats]:
     """By column: how many rows, and how many at each extreme. Column 0 has them all."""
     low, high = (np.nan if extreme is None else extreme for extreme in family.extremes)
-    side = (rows.target == low) + 2 * (rows.target == high)
-    counts = np.zeros(3 * size)
-    counts[:3] = np.bincount(side, minlength=3)
-    for codes in rows.design.codes:
-        counts += np.bincount(3 * codes + side, minlength=3 * size)
-    return [counts.reshape(size, 3).sum(axis=1), counts[1::3], counts[2::3]]
+    counts = np.zeros((size, 3))
+    _count_sides(rows.design.codes, rows.target, low, high, counts)
+    return [counts.sum(axis=1), counts[:, 1], counts[:, 2]]
+
+
+@compiled
+def _count_sides(codes: Indices, target: Floats, low: float, high: float, counts: Floats) -> None:
+    for row in range(len(target)):
+        side = (target[row] == low) + 2 * (target[row] == high)
+        counts[0, side] += 1
+        for term in range(len(codes)):
+            counts[codes[term, row], side] += 1

@@ -1,11 +1,9 @@
 """Parquet files, folders and globs."""
 
-import io
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import cachetools
 import fsspec
@@ -37,34 +35,10 @@ class _File:
         """For each column. A remote read costs a round trip, so it takes more at a time."""
         return 1 << 16 if self.is_local else 1 << 20
 
-    def open(self, meter: Meter) -> pa.NativeFile:
-        raw = pa.OSFile(self.path) if self.is_local else self.filesystem.open(self.path, "rb", cache_type="none")
-        return pa.PythonFile(_Metered(raw, meter), mode="r")
-
-
-class _Metered(io.RawIOBase):
-    """A file that counts the bytes it hands over."""
-
-    def __init__(self, raw: Any, meter: Meter) -> None:
-        self._raw, self._meter = raw, meter
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        data: bytes = self._raw.read(size)
-        self._meter.bytes_read += len(data)
-        return data
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return int(self._raw.seek(offset, whence))
-
-    def tell(self) -> int:
-        return int(self._raw.tell())
-
-    def close(self) -> None:
-        self._raw.close()
-        super().close()
+    def open(self) -> pa.NativeFile:
+        if self.is_local:  # Arrow reads its own files without the GIL.
+            return pa.OSFile(self.path)
+        return pa.PythonFile(self.filesystem.open(self.path, "rb", cache_type="none"), mode="r")
 
 
 @cachetools.cached(
@@ -73,7 +47,7 @@ class _Metered(io.RawIOBase):
 )
 def _footer(file: _File) -> pq.FileMetaData:
     """Read exactly the footer. Arrow's own reader takes the last 64 KiB, data included."""
-    with reading(file.path), file.open(Meter()) as stream:
+    with reading(file.path), file.open() as stream:
         tail = stream.read_at(8, file.size - 8) if file.size >= 12 else b""
         length = int.from_bytes(tail[:4], "little")
         if tail[4:] == _MAGIC and length <= file.size - 12:
@@ -114,8 +88,8 @@ class ParquetChunk:
 
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
         done = 0
-        with reading(self.file), self.source.open(meter) as stream:
-            for stored in self._decode(stream, even_batch_rows(self.rows, batch_rows)):
+        with reading(self.file), self.source.open() as stream:
+            for stored in self._decode(stream, even_batch_rows(self.rows, batch_rows), meter):
                 arrays = dict(zip(stored.schema.names, stored.columns, strict=True))
                 for key, value in self.source.keys.items():
                     arrays.setdefault(key, pa.repeat(value, stored.num_rows))
@@ -124,16 +98,23 @@ class ParquetChunk:
         if done != self.rows:
             raise InputError(f"{self.file} is damaged: it gave {done:,} rows where its footer lists {self.rows:,}.")
 
-    def _decode(self, stream: pa.NativeFile, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def _decode(self, stream: pa.NativeFile, batch_rows: int, meter: Meter) -> Iterator[pa.RecordBatch]:
         footer = _footer(self.source)
         inside = [column for column in self.columns if column.stored not in self.source.keys]
         names = list(dict.fromkeys(column.stored for column in inside))
-        text = [column.name for column in inside if column.position is None and kind_of(column.dtype) is Kind.TEXT]
+        leaves = _leaves(footer.schema, set(names))
+        text = {column.name for column in inside if kind_of(column.dtype) is Kind.TEXT}
+        for group in map(footer.row_group, self.groups):
+            for part in map(group.column, leaves):
+                meter.bytes_read += part.total_compressed_size
+                # Arrow decodes text straight to dictionaries, unless it is delta-encoded.
+                if text and any(encoding.startswith("DELTA") for encoding in part.encodings):
+                    text.discard(part.path_in_schema)
         is_single = len(self.groups) == 1
         reader = pq.ParquetFile(
             stream,
             metadata=footer,
-            read_dictionary=text if is_single else None,
+            read_dictionary=sorted(text.intersection(names)) if is_single else None,
             buffer_size=self.source.buffer_size,
             pre_buffer=False,
             page_checksum_verification=True,
@@ -143,6 +124,15 @@ class ParquetChunk:
         else:
             table = reader.read_row_groups(list(self.groups), names, use_threads=False)
             yield from table.combine_chunks().to_batches(batch_rows)
+
+
+def _leaves(schema: pq.ParquetSchema, names: set[str]) -> list[int]:
+    """The positions of the stored columns behind these names. A list's values are at `name.list.element`."""
+    return [
+        position
+        for position, leaf in enumerate(map(schema.column, range(len(schema))))
+        if (leaf.path.rsplit(".", 2)[0] if leaf.max_repetition_level else leaf.path) in names
+    ]
 
 
 class ParquetSource:

@@ -57,7 +57,8 @@ class TableSource:
             self._table = _without_views(pa.table(data))
         except (TypeError, ValueError, pa.ArrowException) as error:
             raise InputError(
-                f"Cannot use this {type(data).__name__} as data ({error}). Give a path, or an Arrow, pandas or Polars table."
+                f"Cannot use this {type(data).__name__} as data ({error}). "
+                "Give a path, or an Arrow, pandas or Polars table."
             ) from error
         self._schemas = Schemas()
         self._schemas.add(self.name, self._table.schema)

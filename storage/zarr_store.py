@@ -113,7 +113,8 @@ class ZarrChunk:
 
     @property
     def memory(self) -> int:
-        return sum(3 * min(selection.step, self.rows) * selection.row_bytes for selection in self.selections)
+        pieces = [min(selection.step, self.rows) * selection.row_bytes for selection in self.selections]
+        return sum(pieces) + 2 * max(pieces)  # One piece at a time is being decoded and copied.
 
     def is_visible(self) -> bool:
         return bool(self.location.filesystem.exists(self.location.path))

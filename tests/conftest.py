@@ -5,9 +5,17 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_blas_thread():
+    """Tests run side by side, and the references' BLAS threads would fight over the cores."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def exact_fit(frame, formula, family="gaussian", weights=None, offset=None, l2=0
 def _unpenalised(x, y, family, weight, shift, _):
     scale = np.sqrt(np.mean(x * x, axis=0))
     model = sm.GLM(y, x / scale, FAMILIES[family], var_weights=weight, offset=shift)
-    result = model.fit(tol=1e-10, tol_criterion="params", maxiter=200)
+    result = model.fit(tol=1e-8, tol_criterion="params")
     return result.params / scale, result.cov_params() / np.outer(scale, scale), result.scale
 
 

@@ -21,7 +21,7 @@ class Poisson(Family):
         return np.exp(eta)
 
     def guess(self, target: Floats, count: float = 1.0) -> Floats:
-        return np.log(target + 0.1 / count)
+        return np.asarray(np.log(target + 0.1 / count))
 
     def outside(self, target: Floats) -> Mask:
         return target < 0

@@ -103,4 +103,4 @@ def _flat_directions(
     if not flat.size:
         return flat
     ratios, mixes = relative_eigen(flat.T @ hessian @ flat, flat.T @ structure @ flat, np.ones(flat.shape[1], bool))
-    return flat if ratios[0] < _SUSPECT_CURVATURE else flat[:, :0]
+    return flat @ mixes[:, ratios < _SUSPECT_CURVATURE]

@@ -12,7 +12,7 @@ from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.layout import Layout, padded, placed
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
 from fitonce.pipeline.online.correction import minimise_corrected
-from fitonce.pipeline.online.priority import Outlook, priorities
+from fitonce.pipeline.online.priority import coefficient_variances, priorities
 from fitonce.pipeline.online.sample import Remainder, Sample
 from fitonce.pipeline.problem import Cost
 from fitonce.pipeline.quadratic import Quadratic
@@ -23,6 +23,7 @@ from fitonce.pipeline.tally import Tally
 _ANCHOR_RIDGE = 0.1
 _SMALL_MOVE = 0.1  # In η. An expansion this near the optimum leaves a negligible remainder.
 _MOST_BLOCK_STEPS = 50
+_EVEN_SHARE = 0.2  # Of the sample, spread over all rows, so that one weak direction cannot take the whole of it.
 
 
 def online_rule(past: Quadratic, block: Quadratic, free: Mask) -> Step:
@@ -38,6 +39,7 @@ class _Expansion(NamedTuple):
     total: Quadratic
     eta: Floats
     terms: Terms
+    spread: Floats  # The variance of each η.
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Learner:
     guide: Quadratic = field(default_factory=Quadratic.zero)  # Their loss as best known, around the estimate.
     is_pinned: bool = False  # In a later pass every row is expanded at the last estimate, and the guide stays.
     threshold: float = 0.0  # τ: a row of lower priority s is kept with the chance s / τ.
+    foresight: float = 1.0  # Raises τ in a long round, whose end would thin the rows anyway.
     drift: float = 0.0  # The mean square by which the last block moved η.
     reach: Floats = field(default_factory=lambda: np.zeros(0))  # The largest magnitude in each column, roughly.
     mean_weight: float = 1.0
@@ -90,19 +93,24 @@ class Learner:
     def absorb(self, rows: Rows, random: np.random.Generator) -> None:
         """Fit the block, add its expansion to the summary, and keep a sample of it."""
         family = self.cost.family
-        total, eta, terms = self._expand(rows, self.theta) if self.is_pinned else self._fit(rows)
+        total, eta, terms, spread = self._expand(rows, self.theta) if self.is_pinned else self._fit(rows)
         self.summary += total
         self.expected += Expected.of_rows(rows, family, eta, rows.weight, self.layout.size)
         if family.is_quadratic:
             return
+        # The spread was taken before the block counted, which will do unless it brought most of some column's news.
+        if (2 * total.hessian.diagonal() > self.guide.hessian.diagonal()).any():
+            spread = rows.predictor_and_spread(self.theta, self._variances())[1]
         block = Sample(rows, eta, np.ones(len(rows)))
-        priority = priorities(rows, terms, self._outlook())
-        # At least the block's share of the sample, so that a stale threshold cannot starve it; at most all of it.
+        priority = self._priorities(rows, terms, spread)
+        # A stale threshold may not starve the block of its share of the sample, nor give it more than all of it.
         share = self.keep_rows * len(rows) / self._rows_seen
-        threshold = min(self.threshold, float(priority.sum()) / share)
-        if threshold * self.keep_rows < priority.sum():
-            threshold = max(threshold, block.threshold_for(priority, self.keep_rows))
-        self.pool.append(block.thinned(priority, threshold, random))
+        threshold = self.foresight * min(self.threshold, float(priority.sum()) / share)
+        priority = np.maximum(priority, self._least_chance * threshold / self.foresight)
+        if len(rows) > self.keep_rows and np.minimum(priority, threshold).sum() >= self.keep_rows * threshold:
+            self.pool.append(self._down_to_size(block, priority, random)[0])
+        else:
+            self.pool.append(block.thinned(priority, threshold, random))
 
     def merge(self, task: "Learner") -> None:
         """Take in the rows of a learner that was forked from this one."""
@@ -145,7 +153,7 @@ class Learner:
 
     def anchor_ridge(self) -> Floats:
         strength = 0.0 if self.cost.family.is_quadratic else _ANCHOR_RIDGE * self.mean_weight
-        return strength * np.square(padded(self.reach, self.layout.size))
+        return strength * np.square(np.minimum(padded(self.reach, self.layout.size), 1e150))
 
     def _with_ridge(self, loss: Quadratic) -> Quadratic:
         return loss.with_ridge(self.cost.penalty(self.layout.size) + self.anchor_ridge(), self.null_intercept)
@@ -159,9 +167,9 @@ class Learner:
         return self.cost.dispersion(2 * self.guide.value, self._rows_seen, self.tally)
 
     def _expand(self, rows: Rows, theta: Floats) -> _Expansion:
-        eta = rows.predictor(theta)
+        eta, spread = rows.predictor_and_spread(theta, self._variances())
         terms = self.cost.family.weighted_terms(rows.target, eta, rows.weight)
-        return _Expansion(Quadratic.of_rows(rows.design, terms, theta), eta, terms)
+        return _Expansion(Quadratic.of_rows(rows.design, terms, theta), eta, terms, spread)
 
     def _fit(self, rows: Rows) -> _Expansion:
         """Expand the block near the minimum of the guide plus its own loss, and move the guide there.
@@ -183,7 +191,7 @@ class Learner:
                 return step.decrement <= step.local.value + self.cost.dispersion(0.0, 1, self.tally) * len(rows)
             block_information = step.local.hessian[0, 0] - past.hessian[0, 0]
             is_short = step.decrement <= _SMALL_MOVE**2 * block_information
-            return is_short and np.abs(step.move * self.reach).max() <= _SMALL_MOVE
+            return is_short and float(np.abs(step.move * self.reach).max()) <= _SMALL_MOVE
 
         def objective(theta: Floats) -> Quadratic:
             return self._with_ridge(past + expansions(theta).total)
@@ -218,19 +226,18 @@ class Learner:
         self.drift = min(max(mean_square, 0.0), 1.0)
         self.unrest = max(self.unrest, mean_square - 2 * by_chance)
 
-    def _outlook(self) -> Outlook:
+    def _variances(self) -> Floats:
         size = self.layout.size
-        return Outlook(
-            information=self.guide.hessian.diagonal() + self.cost.penalty(size) + self.anchor_ridge(),
-            is_cut=self.tally.cut_cells(size) & (not self.is_pinned),
-            drift=self.drift,
-            dispersion=self._dispersion,
-            typical_curvature=abs(self.guide.hessian[0, 0]) / (self._rows_seen * self.mean_weight),
-        )
+        information = padded(self.guide.hessian.diagonal(), size) + self.cost.penalty(size) + self.anchor_ridge()
+        return coefficient_variances(information, self.tally.cut_cells(size) & (not self.is_pinned), self._dispersion)
+
+    def _priorities(self, rows: Rows, terms: Terms, spread: Floats, remainder: Terms | None = None) -> Floats:
+        typical_curvature = abs(self.guide.hessian[0, 0]) / (self._rows_seen * self.mean_weight)
+        return priorities(terms, spread, self.drift, 0.1 * typical_curvature * rows.weight, remainder)
 
     def _thin(self, sample: Sample, random: np.random.Generator) -> Sample:
         family, rows = self.cost.family, sample.rows
-        eta = rows.predictor(self.theta)
+        eta, spread = rows.predictor_and_spread(self.theta, self._variances())
         remainder = Remainder(sample, family).terms(eta)
         is_certain = sample.chance == 1
         if not self.is_pinned and is_certain.any():
@@ -243,8 +250,16 @@ class Learner:
         if len(sample) <= self.keep_rows:
             return sample
         own_remainder = Terms(*(values * sample.chance * ~is_certain for values in remainder))
-        priority = priorities(
-            rows, family.weighted_terms(rows.target, eta, rows.weight), self._outlook(), own_remainder
-        )
-        self.threshold = sample.threshold_for(priority, self.keep_rows)
-        return sample.thinned(priority, self.threshold, random)
+        terms = family.weighted_terms(rows.target, eta, rows.weight)
+        priority = self._priorities(rows, terms, spread, own_remainder)
+        sample, self.threshold = self._down_to_size(sample, priority, random)
+        return sample
+
+    def _down_to_size(self, sample: Sample, priority: Floats, random: np.random.Generator) -> tuple[Sample, float]:
+        priority = np.maximum(priority, self._least_chance * sample.threshold_for(priority, self.keep_rows))
+        threshold = sample.threshold_for(priority, self.keep_rows)
+        return sample.thinned(priority, threshold, random), threshold
+
+    @property
+    def _least_chance(self) -> float:
+        return _EVEN_SHARE * min(1.0, self.keep_rows / self._rows_seen)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.compiler import compiled
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.families.base import Family, Terms
@@ -19,10 +20,20 @@ def spread_draw(probability: Floats, random: np.random.Generator) -> Indices:
     The probabilities are laid end to end and every whole number, after a random shift, picks the one it falls in.
     In sorted data a level's rows are neighbours, so each level gets its due share, not a random one.
     """
-    ends = np.cumsum(probability)
-    run = (ends / _RUN).astype(np.intp)
-    ends += random.random(run[-1] + 1)[run]
-    return np.flatnonzero(ends - np.floor(ends) < probability)
+    shifts = random.random(int(probability.sum() / _RUN) + 2)
+    return _hits(probability, shifts)
+
+
+@compiled
+def _hits(probability: Floats, shifts: Floats) -> Indices:
+    hits, count, end = np.empty(len(probability), np.int64), 0, 0.0
+    for position in range(len(probability)):
+        end += probability[position]
+        shifted = end + shifts[int(end / _RUN)]
+        if shifted - np.floor(shifted) < probability[position]:
+            hits[count] = position
+            count += 1
+    return hits[:count]
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,7 @@ class Sample:
         """The threshold at which `size` rows are expected to stay."""
         if len(self) <= size:
             return 0.0
-        # Row i stays with probability min(1, levelᵢ / τ). Each step takes the rows above τ as sure, and shares out the rest.
+        # Row i stays with probability min(1, levelᵢ / τ). Each step takes those above τ as sure, and solves for τ.
         levels = priority / self.chance
         threshold = float(levels.sum()) / size
         for _ in range(100):

@@ -16,8 +16,8 @@ from fitonce.pipeline.scan import Executor, Observer, Queue, Task
 from fitonce.storage.order import shuffled
 
 _CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
-_CALM_GROWTH = 1.0  # A round's rows, as a share of all rows before it.
-_RESTLESS_GROWTH = 0.25
+# A round's rows, as a multiple of all rows before it. Each round ends with the threads waiting on the coordinator.
+_RESTLESS_GROWTH, _CALM_GROWTH, _STILL_GROWTH = 0.25, 1, 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ class OnlineSolver:
             elif not learner.tally.rows:  # The first rows set the centres, which all other tasks must share.
                 tasks = queue.take(0, plan.block_rows, plan.opening_lanes)
             elif is_calm or learner.cost.family.is_quadratic:
-                tasks = queue.take(_CALM_GROWTH * queue.rows_taken, min(plan.task_rows, queue.rows_taken // 16))
+                growth = _STILL_GROWTH if max(learner.unrest, learner.drift) < _CALM / 5 else _CALM_GROWTH
+                tasks = queue.take(growth * queue.rows_taken, min(plan.task_rows, queue.rows_taken // 16))
             else:
                 tasks = queue.take(_RESTLESS_GROWTH * queue.rows_taken, plan.block_rows, plan.lanes)
             self._run(tasks)
@@ -91,7 +92,9 @@ class OnlineSolver:
     def _run(self, tasks: list[Task]) -> None:
         learner = self._learner
         learner.unrest = 0.0
-        briefing = _Briefing(learner.fork(), self._plan.block_rows, (self._seed, self.passes), self._observer)
+        growth = sum(task.rows for task in tasks) / learner.tally.rows if learner.tally.rows else 0
+        forked = replace(learner.fork(), foresight=max(1.0, min(growth, _STILL_GROWTH) * 0.6))
+        briefing = _Briefing(forked, self._plan.block_rows, (self._seed, self.passes), self._observer)
         # Tasks that mix chunks hold more memory, so the budget may let fewer of them run at once.
         at_once = (self._plan.mixing_threads if tasks[0].lanes > 1 else None) or len(tasks)
         waves = (tasks[start : start + at_once] for start in range(0, len(tasks), at_once))

@@ -30,7 +30,7 @@ def test_products_equal_those_of_the_expanded_matrix(rows, width, terms, has_val
         column[:] = np.nan
     gradient, gram = design.moments(slopes, weights, size)
     np.testing.assert_allclose(design.times(vector), x @ vector, atol=1e-12)
-    np.testing.assert_allclose(design.times(vector, squared=True), x**2 @ vector, atol=1e-12)
+    np.testing.assert_allclose(design.times_and_squares(vector, vector + 1)[1], x**2 @ (vector + 1), atol=1e-12)
     np.testing.assert_allclose(gradient, x.T @ slopes, atol=1e-10)
     np.testing.assert_allclose(gram, x.T @ (x * weights[:, None]), atol=1e-10)
     np.testing.assert_allclose(design.reach(size), np.abs(x).max(axis=0, initial=0), atol=1e-6)

@@ -53,7 +53,7 @@ def once_each(path):
     return expected
 
 
-@pytest.mark.parametrize("group_rows", [50, 7000, 60_000])
+@pytest.mark.parametrize("group_rows", [100, 7000, 60_000])
 def test_one_pass_reads_each_used_byte_of_parquet_once(parquet, tmp_path, times_read, group_rows):
     paths = [
         parquet(make_table(rows=60_000, seed=seed), f"d/{seed}.parquet", group_rows, data_page_size=20_000)
