@@ -137,7 +137,7 @@ def demo(context: click.Context, /, **options: Any) -> int:
     """Compare the solvers on real flights that come with fitonce."""
     arguments = [str(_DEMO_DATA), _DEMO_FORMULA, "--family", "binomial", "--keep-rows", str(_DEMO_KEEP_ROWS)]
     if not options["as_json"]:
-        click.echo("Which flights from New York arrived late in 2013? The rows are in date order. This runs:\n")
+        click.echo("Which flights from New York arrived late in 2013? The rows are grouped by date. This runs:\n")
         click.echo(f"  fitonce compare {shlex.join(arguments)}\n")
     status: int = context.invoke(
         compare, data=arguments[0], formula=_DEMO_FORMULA, family="binomial", keep_rows=_DEMO_KEEP_ROWS, **options

@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -118,8 +120,6 @@ def test_the_demo_keeps_under_a_tenth_and_reads_once(run):
 
 
 def test_generate_prints_a_command_that_works(run):
-    import shlex
-
     command = run("generate", "dense", "my data", "--rows", 3000)[1].splitlines()[-1]
     assert run(*shlex.split(command)[1:])[0] == 0
 
@@ -178,3 +178,12 @@ def test_a_terminal_gets_a_progress_bar(parquet):
     assert json.loads(done.stdout)["rows"] == 4000
     assert "rows/s" in shown
     assert "━" in shown
+
+
+def test_the_readmes_python_example_runs(tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    (tmp_path / "jobs").symlink_to(root / "jobs")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (root / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1], names)
+    assert names["chances"] == pytest.approx([0.24, 0.24], abs=0.05)
