@@ -68,9 +68,8 @@ def main() -> int:
         times, memories = zip(*results, strict=True)
         seconds[name, rows], peaks[name, rows] = statistics.median(times), max(memories) / MIB
         gap = f"{gaps[rows]:.1e}" if name == "fitonce fit" else ""
-        print(
-            f"{name:12} {rows:11,} {seconds[name, rows]:9.2f} {min(times):6.2f}-{max(times):5.2f} {peaks[name, rows]:9.0f} {gap:>8}"
-        )
+        spread = f"{min(times):.2f}-{max(times):.2f}"
+        print(f"{name:12} {rows:11,} {seconds[name, rows]:9.2f} {spread:>12} {peaks[name, rows]:9.0f} {gap:>8}")
     fit, floor = (seconds[name, sizes[1]] - seconds[name, sizes[0]] for name in ("fitonce fit", "decode only"))
     targets = [
         (f"Added rows: {fit:.2f} s against {floor:.2f} s, a ratio of", fit / floor, MOST_RATIO),

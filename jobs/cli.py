@@ -161,6 +161,8 @@ def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
     from fitonce.jobs.prediction import write_predictions
     from fitonce.pipeline.model import load
 
+    if Path(out).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xlsx", ".zarr"):
+        raise InputError(f"Cannot write {out}: predictions are written as Parquet. End the name in .parquet.")
     scoring = load(model).scoring(data, unseen)
     check_destination(out, inputs=[model, *(chunk.file for chunk in scoring.chunks)])
     write_predictions(scoring, out, not quiet)

@@ -52,6 +52,6 @@ def draw_traces(
     figure.suptitle("Distance from the exact fit, as each solver runs")
     axes.grid(color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     with replacing(path) as draft, rc_context({"svg.fonttype": "none"}):
         figure.savefig(draft, format=kind, dpi=130)

@@ -19,7 +19,7 @@ from fitonce.pipeline.scan import Executor, Observer, Queue, Task
 from fitonce.pipeline.tally import Tally
 
 _TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
-_MOST_STEPS = 60
+_MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class BatchSolver:
             if cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
                 return step.decrement <= dispersion * tally.rows / 2
             is_small = step.decrement <= _TOLERANCE * dispersion
-            return is_small and (not cost.can_separate or separation.is_at_limit(step, structure))
+            return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
         theta = batch_rule(rough, basis).end + pushed
         self._observer.estimated(layout, theta)
@@ -114,6 +114,7 @@ class BatchSolver:
             loss=loss,
             expected=last.expected,
             structure=structure,
+            rank=int(basis.sum()),
             separated=separation.with_pure_cells(flat, pure),
             gradient_noise=None,
             is_converged=is_converged,

@@ -72,6 +72,20 @@ class Design:
                 reach[self.codes] = 1
         return reach
 
+    def typical(self, size: int) -> Floats:
+        """The usual magnitude of each column's entries that are not zero. Unlike the reach, no outlier sets it."""
+        typical = self.reach(size)
+        stride = 1 + self.rows // 1024
+
+        def median(values: Floats) -> float:
+            return float(np.median(np.abs(values[values != 0]))) if values.any() else np.inf
+
+        for position, (column, centre) in enumerate(zip(self.dense, self.centres, strict=True), start=1):
+            typical[position] = min(typical[position], median(column[::stride] - centre))
+        for codes, values in zip(self.codes, self.values, strict=False):
+            typical[codes] = np.minimum(typical[codes], median(values[::stride]))
+        return typical
+
     def take(self, rows: Indices) -> "Design":
         values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
         return Design(

@@ -55,6 +55,6 @@ def measure_gap(fit: Estimate, exact: Estimate) -> float:
     difference = centred - exact.centred
     difference[0] += (exact.centres - centres) @ centred
     counted = ~(exact.is_aliased | exact.is_separated)
-    if not counted.any() or not np.isfinite(exact.centred_covariance).all():
+    if not counted.any() or not (exact.centred_covariance.diagonal()[counted] > 0).all():
         return float("nan")
     return float(difference @ FullCurvature(exact.centred_covariance, counted).solve(difference) / counted.sum())

@@ -14,6 +14,7 @@ from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.expression import FUNCTIONS, TRUTHS, Call, Column, Constant, Expression, columns_of
 from fitonce.pipeline.formula import Factor
 from fitonce.storage.errors import InputError, reading
+from fitonce.storage.schema import as_float64
 from fitonce.storage.source import Batch, Kind, kind_of
 
 Level = str | int | float | bool
@@ -122,7 +123,7 @@ class Frame:
         if isinstance(expression, Column):
             column = self._columns[expression.name]
             if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-                column = pa.array(self.numbers(factor))
+                column = pa.array(self.numbers(factor) + 0.0)  # This turns −0 into 0.
         else:
             values = self.numbers(factor)
             is_truth = isinstance(expression, Call) and expression.function in TRUTHS
@@ -143,7 +144,7 @@ class Frame:
         if name not in self._numbers:
             column = self._columns[name]
             if column.type not in (pa.float32(), pa.float64()):
-                column = column.cast(pa.float64(), safe=False)
+                column = as_float64(column)
             self._numbers[name] = column.to_numpy(zero_copy_only=False)
         return self._numbers[name]
 
@@ -193,5 +194,7 @@ def _plain(levels: pa.Array) -> pa.Array:
     """Levels as values that JSON can hold."""
     if pa.types.is_timestamp(levels.type):
         return pa.array([str(level) for level in levels.to_pylist()], pa.string())  # The same whatever the unit.
+    if levels.type == pa.float32():
+        return levels.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149.
     is_number = kind_of(levels.type) is Kind.NUMBER and not pa.types.is_decimal(levels.type)
     return levels if is_number else levels.cast(pa.large_string())

@@ -65,18 +65,25 @@ def infer(solution: Solution, cost: Cost) -> Inference:
     degrees = tally.rows - int(reporter.is_estimable.sum())
     dispersion = 1.0 if not family.has_dispersion else pearson / degrees if degrees > 0 else np.nan
 
+    theta = coding.matrix @ beta
+    estimate = _estimate(coding, beta, inverse * dispersion, directions, scale, ~reporter.is_estimable)
+
     # The gap is E[eᵀH⁻¹e] / p for the error e of the gradient: what the solver left, and the sample's noise.
     gradient = coding.matrix.T @ (loss.gradient + penalty * loss.point)
-    spread = float(gradient @ inverse @ gradient)
+    error = np.outer(gradient, gradient)
     if solution.gradient_noise is not None:
-        spread += float(np.vdot(inverse, reporter.matrix(solution.gradient_noise)))
-    unit = cost.dispersion(pearson, degrees, tally)
-    gap = max(spread, 0.0) / unit / max(int(counted.sum()), 1)
-
-    estimate = _estimate(
-        coding, beta, inverse * (unit if degrees > 0 else dispersion), directions, scale, ~reporter.is_estimable
-    )
-    return Inference(reporter, estimate, coding.matrix @ beta, dispersion, gap)
+        error += reporter.matrix(solution.gradient_noise)
+    spread = float(np.vdot(inverse, error))
+    if reporter.is_estimable.sum() < solution.rank:  # A column on the edge of collinearity was fitted, then dropped.
+        spread += float((theta - loss.point) @ loss.hessian @ (theta - loss.point))
+    gap = max(spread, 0.0) / max(int(counted.sum()), 1)
+    shown = counted & ~estimate.is_separated
+    if 0 < shown.sum() < counted.sum():
+        # Under a separated reference level, contrasts count that have no error to show. They must not dilute the rest.
+        among_shown = np.vdot(FullCurvature(inverse, shown).inverse(), inverse @ error @ inverse)
+        gap = max(gap, float(among_shown / shown.sum()))
+    gap /= cost.dispersion(pearson, degrees, tally)
+    return Inference(reporter, estimate, theta, dispersion, gap)
 
 
 def _orthonormal(directions: Floats, gram: Floats) -> Floats:

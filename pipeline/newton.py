@@ -16,9 +16,9 @@ Value = TypeVar("Value")
 
 _MOST_TRIALS = 25
 _ROUNDING = 1e-11  # Of a sum of losses, relative to it.
-# A full step lowers a quadratic by half its decrement, and an exponential by 1 − 1/e of it. On an exponential,
-# Newton gains one unit of η a step however far there is to go, so longer steps are worth a try.
-_EXPONENTIAL_GAIN = 0.62
+# After a full step a quadratic's slope is zero, and an exponential's is 1/e of what it was. On an exponential, Newton
+# gains one unit of η a step however far there is to go, so longer steps are worth a try.
+_EXPONENTIAL_SLOPE = 0.33
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,14 @@ def _search(objective: Objective, step: Step) -> Quadratic | None:
     for _ in range(_MOST_TRIALS):
         trial = objective(here.point + length * step.move)
         fall = here.value - trial.value if trial.is_finite else -np.inf
-        if length == 1 and fall > _EXPONENTIAL_GAIN * decrement > _ROUNDING * abs(here.value):
-            return _stretch(objective, step, trial)
-        if fall > 1e-4 * length * decrement:
-            return trial
-        if abs(fall) <= _ROUNDING * abs(here.value):  # The values cannot tell, but the slope can.
-            return trial if abs(trial.gradient @ step.move) < decrement else None
+        is_lower = fall > 1e-4 * length * decrement
+        if not is_lower and abs(fall) <= _ROUNDING * abs(here.value):  # The values cannot tell, but the slope can.
+            if trial.gradient @ step.move >= decrement:
+                return None
+            is_lower = True
+        if is_lower:
+            is_exponential = length == 1 and trial.gradient @ step.move < -_EXPONENTIAL_SLOPE * decrement
+            return _stretch(objective, step, trial) if is_exponential else trial
         length *= 0.4 if np.isfinite(fall) else 0.05
     return None
 
@@ -110,7 +112,10 @@ def _stretch(objective: Objective, step: Step, best: Quadratic) -> Quadratic:
         if best.gradient @ step.move > -1e-9 * step.decrement:
             break
         trial = objective(step.local.point + length * step.move)
-        if not (trial.is_finite and trial.value < best.value):
+        if not trial.is_finite:
+            break
+        fall = best.value - trial.value
+        if not (fall > 0 if abs(fall) > _ROUNDING * abs(best.value) else trial.gradient @ step.move < 0):
             break
         best = trial
     return best

@@ -18,7 +18,8 @@ _BLOCK_BYTES = 32 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
 _MOST_LANES = 16
 _OPENING_ROWS = 1 << 20  # The first task runs alone, so it mixes no more chunks than hold about this many rows.
-_LEAST_KEEP_ROWS = 1000
+_LEAST_DEFAULT_KEEP_ROWS = 1000
+_FEWEST_KEEP_ROWS = 100  # From fewer, the estimated gap cannot be trusted.
 _ROOM_FOR_LEVELS = 500  # Cells that a budget must hold before it is spent on more threads.
 
 _PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
@@ -77,7 +78,8 @@ def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online
     baseline = _PROCESS_BYTES * (1 + budget.processes)
     if keep_rows is None:
         affordable = (budget.memory - baseline) // 32 if budget.is_stated else _SAMPLE_BYTES
-        keep_rows = max(_LEAST_KEEP_ROWS, min(_SAMPLE_BYTES, affordable) // (row_bytes + _WORKING_BYTES // 4))
+        keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(_SAMPLE_BYTES, affordable) // (row_bytes + _WORKING_BYTES // 4))
+    keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
     sample_bytes = kept * (row_bytes + _WORKING_BYTES // 4)
 
@@ -104,7 +106,7 @@ def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online
     while mixing > 1 and projection.total(threads, mixing, cells) > budget.memory:
         mixing -= 1
     if (need := projection.total(threads, mixing, cells // 10)) > budget.memory:
-        raise _too_small(budget, need, baseline, can_keep_fewer=kept > _LEAST_KEEP_ROWS)
+        raise _too_small(budget, need, baseline, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
     return Plan(
         keep_rows=keep_rows,
         block_rows=block_rows,

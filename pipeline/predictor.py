@@ -92,7 +92,7 @@ class Scoring:
         return means
 
     def warnings(self) -> list[str]:
-        outcome = "no prediction" if self.policy == "null" else "the reference level's prediction"
+        outcome = "no prediction" if self.policy == "null" else "nothing from that term, like a reference level"
         return [
             f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
             for term, count in self.unseen.items()

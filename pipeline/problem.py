@@ -80,6 +80,7 @@ class Solution:
     loss: Quadratic  # Around the estimate.
     expected: Expected
     structure: Floats  # XᵀWX for some weights that are all well above zero: it shows which columns are collinear.
+    rank: int  # How many columns were found independent.
     separated: Floats  # [column, direction]: directions in which the loss falls for ever.
     gradient_noise: Floats | None  # The covariance of the gradient's error, where it is an estimate.
     is_converged: bool

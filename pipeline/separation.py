@@ -14,6 +14,7 @@ from fitonce.pipeline.problem import Cost
 from fitonce.pipeline.tally import Tally
 
 PUSH = 30.0  # A shift of η that stands for infinity: it leaves a mean within 1e-13 of its limit.
+_FLAT = 1e-16  # Curvature, as a share of what the rows have where none is fitted perfectly.
 
 
 def pure_cells(cost: Cost, tally: Tally, layout: Layout) -> Floats:
@@ -29,26 +30,27 @@ def basis(cost: Cost, layout: Layout, structure: Floats, pure: Floats) -> Mask:
     return independent(structure, order[layout.free()[order]])
 
 
-def is_at_limit(step: Step, structure: Floats) -> bool:
-    """For a step that gains next to nothing: whether it is short too, or runs where the curvature is gone."""
+def is_at_limit(step: Step, structure: Floats, mean_weight: float) -> bool:
+    """For a step that gains next to nothing: whether it is short too, or runs where the curvature is gone.
+
+    A small gain alone proves nothing. One row with an extreme value can hold nearly all of a column's curvature,
+    and give it up a little at each step.
+    """
     length = float(step.move @ structure @ step.move)
-    return length < 1e-3 or step.decrement < _flat_ratio(structure) * length / 10
+    return length < 1e-3 * mean_weight or step.decrement < _FLAT / 100 * length
 
 
 def flat_directions(hessian: Floats, structure: Floats, free: Mask) -> Floats:
-    """[column, direction]: where the rows have weight but, at the optimum, no curvature."""
+    """[column, direction]: where the rows have weight but, at the optimum, no curvature beyond rounding."""
     suspect = 1e-3
     if not free.any() or is_positive_definite(hessian - suspect * structure, free):
         return np.zeros((len(free), 0))
     ratios, directions = relative_eigen(hessian, structure, free)
+    directions = directions[:, ratios < suspect]
+    curvatures = np.sum(directions * (hessian @ directions), axis=0)  # The eigenvalues again, with far more digits.
     rounding = 1e-10 * (hessian.diagonal() @ np.square(directions))
-    flat: Floats = directions[:, (ratios < suspect) & (ratios < np.maximum(_flat_ratio(structure), rounding))]
+    flat: Floats = directions[:, curvatures < np.maximum(_FLAT, rounding)]
     return flat
-
-
-def _flat_ratio(structure: Floats) -> float:
-    """Less curvature than a thousandth of one event would give, were it spread over all rows."""
-    return float(np.clip(1e-3 / structure[0, 0], 1e-9, 1e-5))
 
 
 def with_pure_cells(directions: Floats, pure: Floats) -> Floats:

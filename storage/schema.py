@@ -29,7 +29,14 @@ class Column:
             stored = stored.values.take(pa.array(slots, mask=absent))
         if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
             return stored
-        return stored.cast(self.dtype, safe=not pa.types.is_floating(self.dtype))
+        return as_float64(stored) if self.dtype == pa.float64() else stored.cast(self.dtype)
+
+
+def as_float64(numbers: pa.Array) -> pa.Array:
+    """The nearest floats. Arrow's own cast misses them for decimals, so that a stored 0.70 would exceed 0.7."""
+    if pa.types.is_decimal(numbers.type):
+        numbers = numbers.cast(pa.string())
+    return numbers.cast(pa.float64(), safe=False)
 
 
 class Schemas:

@@ -53,13 +53,16 @@ class TableSource:
         pandas = sys.modules.get("pandas")
         try:
             if pandas and isinstance(data, pandas.DataFrame):
-                data = pa.Table.from_pandas(data, preserve_index=False)
+                arrays = [_from_pandas(column) for _, column in data.items()]
+                data = pa.Table.from_arrays(arrays, names=[str(name) for name in data.columns])
             self._table = _without_views(pa.table(data))
         except (TypeError, ValueError, pa.ArrowException) as error:
             raise InputError(
                 f"Cannot use this {type(data).__name__} as data ({error}). "
                 "Give a path, or an Arrow, pandas or Polars table."
             ) from error
+        if not self._table.num_columns:
+            raise InputError("The table has no columns.")
         self._schemas = Schemas()
         self._schemas.add(self.name, self._table.schema)
 
@@ -75,6 +78,16 @@ class TableSource:
         table = self._table.select(list(dict.fromkeys(column.stored for column in wanted)))
         size = max(1024, least_chunk_rows(table.num_rows))
         return [TableChunk(table.slice(start, size), start, wanted) for start in range(0, table.num_rows, size)]
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    """A column that Arrow cannot hold becomes one that no formula can use, so it matters only if one tries."""
+    if hasattr(column, "cat") and column.cat.categories.inferred_type in ("interval", "period"):
+        column = column.cat.rename_categories(str)
+    try:
+        return pa.array(column, from_pandas=True)
+    except (TypeError, ValueError, OverflowError, pa.ArrowException):
+        return pa.nulls(len(column), pa.struct([]))
 
 
 def _without_views(table: pa.Table) -> pa.Table:

@@ -53,8 +53,8 @@ def make_case(seed):
     frame["y"] = draw_target(family, eta, random)
     if order == "label-sorted":
         frame = frame.sort_values("y", kind="stable", ascending=bool(random.integers(2)), ignore_index=True)
-    groups = int(random.choice([1, 3, 8, 20, 60]))
-    keep_rows = int(rows * random.choice([0.01, 0.03, 0.1]))
+    groups = int(random.choice([1, 2, 3, 8, 40]))
+    keep_rows = int(rows * random.choice([0.005, 0.02, 0.1]))
     name = f"{seed}: {family}, {order}, {groups} groups, {keep_rows} of {rows} kept{', rare levels' * has_levels}"
     return Case(name, frame, f"y ~ {' + '.join(frame.columns[:-1])}", family, -(-rows // groups), keep_rows)
 

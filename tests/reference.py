@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import sparse
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 FAMILIES = {
@@ -71,7 +72,11 @@ def exact_fit(frame, formula, family="gaussian", weights=None, offset=None, l2=0
 def _unpenalised(x, y, family, weight, shift, _):
     scale = np.sqrt(np.mean(x * x, axis=0))
     model = sm.GLM(y, x / scale, FAMILIES[family], var_weights=weight, offset=shift)
-    result = model.fit(tol=1e-8, tol_criterion="params")
+    if x.size > 500_000 and family in ("binomial", "poisson"):  # IRLS takes minutes on the largest tables.
+        result = model.fit(method="newton", max_start_irls=0, start_params=np.zeros(x.shape[1]), tol=1e-10, disp=False)
+        assert result.mle_retvals["converged"]
+    else:
+        result = model.fit(tol=1e-8, tol_criterion="params")
     return result.params / scale, result.cov_params() / np.outer(scale, scale), result.scale
 
 
@@ -81,11 +86,13 @@ def _penalised(x, y, family, weight, shift, l2):
     model = GeneralizedLinearRegressor(
         family=family, alpha=l2 / weight.sum(), l1_ratio=0, gradient_tol=1e-11, max_iter=500
     )
+    x = sparse.csc_matrix(x)
     model.fit(x[:, 1:], y, sample_weight=weight, offset=shift)
     coefficients = np.r_[model.intercept_, model.coef_]
     distribution = FAMILIES[family]
     means = distribution.link.inverse(x @ coefficients + shift)
-    information = x.T @ (x * (weight * distribution.weights(means))[:, None]) + l2 * np.diag(np.arange(x.shape[1]) > 0)
+    information = (x.T @ sparse.diags(weight * distribution.weights(means)) @ x).toarray()
+    information += l2 * np.diag(np.arange(x.shape[1]) > 0)
     pearson = weight @ ((y - means) ** 2 / distribution.variance(means))
     dispersion = pearson / (len(y) - x.shape[1]) if family in ("gaussian", "gamma") else 1.0
     return coefficients, dispersion * np.linalg.inv(information), dispersion

@@ -14,6 +14,7 @@ from fitonce.pipeline.quadratic import Quadratic
 
 _MOST_REPAIRS = 12
 _MOST_STEPS = 50
+_ROUNDING = 1e-9
 _RESTORED_CURVATURE = 0.3  # In a repaired direction, as a share of the summary's own.
 
 
@@ -59,7 +60,9 @@ def minimise_corrected(
             ratios, directions = relative_eigen(failure.hessian, base, free)
             bad = ratios <= max(0.0, ratios[0])
             lifted = base @ directions[:, bad]
-            repair = (lifted * (_RESTORED_CURVATURE - 2 * ratios[bad])) @ lifted.T
+            # In a separated direction the curvature is rightly zero, and only rounding made it negative.
+            restored = np.where(ratios[bad] < -_ROUNDING, _RESTORED_CURVATURE, _ROUNDING)
+            repair = (lifted * (restored - 2 * ratios[bad])) @ lifted.T
             damping += Quadratic(start, 0.0, np.zeros(len(start)), repair)
     # Nothing helped: stay at the start, with the summary's curvature. The gradient left over is reported as gap.
     stuck = loss(start)

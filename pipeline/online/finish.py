@@ -6,7 +6,7 @@ import numpy as np
 
 from fitonce.pipeline import separation
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.curvature import independent, is_positive_definite, relative_eigen
+from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite, relative_eigen
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
@@ -29,7 +29,9 @@ def finish(learner: Learner) -> Solution:
     family = cost.family
     (sample,) = learner.pool
     rows = sample.rows
-    null_eta = family.guess(np.average(rows.target, weights=sample.weight, keepdims=True), tally.rows)
+    null_eta = family.guess(
+        np.average(rows.target, weights=sample.weight, keepdims=True), max(tally.rows, tally.weight)
+    )
     null_gram = rows.design.gram(sample.weight * family.information(null_eta), size)
     structure = learner.summary.hessian + null_gram
     pure = separation.pure_cells(cost, tally, layout)
@@ -44,7 +46,7 @@ def finish(learner: Learner) -> Solution:
     else:
         at_hand = cell_rows(rows.take(np.flatnonzero(sample.chance == 1)), family, size)[0]
         is_held = (pure != 0) & (at_hand < tally.cell_rows[0]) if pure.any() else pure != 0
-        start = learner.theta + separation.PUSH * pure * ~is_held
+        start = _within(basis, learner, structure) + separation.PUSH * pure * ~is_held
     ridge = cost.penalty(size) + learner.anchor_ridge() * is_held
     tolerance = _TOLERANCE * cost.dispersion(2 * learner.guide.value, tally.rows, tally)
     corrected = minimise_corrected(
@@ -61,10 +63,22 @@ def finish(learner: Learner) -> Solution:
         loss=replace(corrected.loss, point=theta + separation.PUSH * pure * is_held, hessian=hessian),
         expected=learner.expected + sample.change_in_expected(family, eta, size),
         structure=structure,
+        rank=int(basis.sum()),
         separated=separation.with_pure_cells(flat, pure),
         gradient_noise=rows.design.gram((1 - sample.chance) * np.square(slope), size),
         is_converged=True,
     )
+
+
+def _within(basis: Mask, learner: Learner, structure: Floats) -> Floats:
+    """The estimate, with the part of each numeric column outside the basis handed to the columns in it.
+
+    A column that is only nearly collinear may have been fitted during the pass, and must end at zero.
+    """
+    removed = learner.theta * (~basis & ~learner.layout.indicators())
+    if not removed.any():
+        return learner.theta
+    return learner.theta - removed + FullCurvature(structure, basis).solve(structure @ removed)
 
 
 def _finish_exact(learner: Learner) -> Solution:
@@ -72,10 +86,13 @@ def _finish_exact(learner: Learner) -> Solution:
     cost, layout, loss = learner.cost, learner.layout, learner.summary
     no_cells = np.zeros(layout.size)
     basis = separation.basis(cost, layout, loss.hessian, no_cells)
+    loss = loss.at(_within(basis, learner, loss.hessian))
     for _ in range(3):  # Further steps remove the error that the solver's jitter leaves.
         loss = loss.at(batch_rule(loss.with_ridge(cost.penalty(layout.size)), basis).end)
     separated = np.zeros((layout.size, 0))
-    return Solution(layout, learner.tally, loss, learner.expected, loss.hessian, separated, None, True)
+    return Solution(
+        layout, learner.tally, loss, learner.expected, loss.hessian, int(basis.sum()), separated, None, True
+    )
 
 
 def _flat_directions(
@@ -96,9 +113,9 @@ def _flat_directions(
         return Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, rows.predictor(theta), ones), theta)
 
     def is_done(step: Step) -> bool:
-        return step.decrement < 1e-8 and separation.is_at_limit(step, own_structure)
+        return step.decrement < 1e-8 and separation.is_at_limit(step, own_structure, 1.0)
 
-    step, _ = descend(objective, finite_start(objective, theta, 0 * theta), free, is_done, 60)
+    step, _ = descend(objective, finite_start(objective, theta, 0 * theta), free, is_done, 100)
     flat = separation.flat_directions(step.local.hessian, own_structure, free)
     if not flat.size:
         return flat

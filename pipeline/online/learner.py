@@ -1,6 +1,7 @@
 """The state of a pass, and the three things that change it: absorbing a block, merging, and settling."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import Tally
 
 # While the pass lasts, a weak ridge keeps θ finite where the rows so far are separated. It chooses where rows are
-# expanded, and is no part of the final objective. It has this much curvature at each column's extreme value.
+# expanded, and is no part of the final objective. It has this much curvature at each column's typical value.
 _ANCHOR_RIDGE = 0.1
 _SMALL_MOVE = 0.1  # In η. An expansion this near the optimum leaves a negligible remainder.
 _MOST_BLOCK_STEPS = 50
@@ -64,8 +65,10 @@ class Learner:
     threshold: float = 0.0  # τ: a row of lower priority s is kept with the chance s / τ.
     foresight: float = 1.0  # Raises τ in a long round, whose end would thin the rows anyway.
     drift: float = 0.0  # The mean square by which the last block moved η.
-    reach: Floats = field(default_factory=lambda: np.zeros(0))  # The largest magnitude in each column, roughly.
+    scale: Floats = field(default_factory=lambda: np.zeros(0))  # The typical magnitude in each column.
+    least_information: Floats = field(default_factory=lambda: np.zeros(0))  # By column, at the rows' least curvature.
     mean_weight: float = 1.0
+    ridge: float = 0.0
     null_intercept: float = 0.0
 
     @property
@@ -129,8 +132,9 @@ class Learner:
         if not self.is_pinned:
             self.guide += summary
             self.unrest = max(self.unrest, task.unrest)
-            self.drift, self.mean_weight, self.null_intercept = task.drift, task.mean_weight, task.null_intercept
-            self._widen_reach(placed(task.reach, places, size))
+            self.drift = task.drift
+            self.mean_weight, self.ridge, self.null_intercept = task.mean_weight, task.ridge, task.null_intercept
+            self._widen_scale(placed(task.scale, places, size))
 
     def settle(self, random: np.random.Generator) -> None:
         """Correct the estimate with the pooled rows, then thin them to `keep_rows`, knowing how they fared."""
@@ -152,8 +156,7 @@ class Learner:
         self.pool.append(self._thin(sample, random))
 
     def anchor_ridge(self) -> Floats:
-        strength = 0.0 if self.cost.family.is_quadratic else _ANCHOR_RIDGE * self.mean_weight
-        return strength * np.square(np.minimum(padded(self.reach, self.layout.size), 1e150))
+        return self.ridge * np.square(np.minimum(padded(self.scale, self.layout.size), 1e150))
 
     def _with_ridge(self, loss: Quadratic) -> Quadratic:
         return loss.with_ridge(self.cost.penalty(self.layout.size) + self.anchor_ridge(), self.null_intercept)
@@ -179,29 +182,33 @@ class Learner:
         size, free, is_first = self.layout.size, self.layout.free(), not len(self.theta)
         if is_first:
             self._calibrate(rows)
-        if len(self.reach) < size:
-            self._widen_reach(rows.design.reach(size))
+        if len(self.scale) < size:
+            self._widen_scale(rows.design.typical(size))
         null_point = padded(np.array([self.null_intercept]), size)
         before = null_point if is_first else padded(self.theta, size)
         past = self.guide.at(before)
         expansions = Remembered(lambda theta: self._expand(rows, theta))
 
-        def is_near(step: Step) -> bool:
+        def is_near(step: Step, magnitudes: Floats) -> bool:
             if self.cost.family.is_quadratic:  # Any point is exact, but a far one costs the deviance its digits.
                 return step.decrement <= step.local.value + self.cost.dispersion(0.0, 1, self.tally) * len(rows)
             block_information = step.local.hessian[0, 0] - past.hessian[0, 0]
             is_short = step.decrement <= _SMALL_MOVE**2 * block_information
-            return is_short and float(np.abs(step.move * self.reach).max()) <= _SMALL_MOVE
+            return is_short and float(np.abs(step.move * magnitudes).max()) <= _SMALL_MOVE
 
         def objective(theta: Floats) -> Quadratic:
             return self._with_ridge(past + expansions(theta).total)
 
         block = expansions(before).total
         step = online_rule(self._with_ridge(past), block, free) if block.is_finite else None
-        if step is None or not is_near(step):
-            self._widen_reach(rows.design.reach(size))
+        if step is None or is_first or not is_near(step, self.scale):
+            self._widen_scale(rows.design.typical(size))
             step, is_done = descend(
-                objective, finite_start(objective, before, null_point), free, is_near, _MOST_BLOCK_STEPS
+                objective,
+                finite_start(objective, before, null_point),
+                free,
+                partial(is_near, magnitudes=rows.design.reach(size)),
+                _MOST_BLOCK_STEPS,
             )
             step = step if is_done else replace(step, move=np.zeros(size))
         expansion = expansions(step.local.point)
@@ -211,13 +218,17 @@ class Learner:
         return expansion
 
     def _calibrate(self, rows: Rows) -> None:
-        self.mean_weight = float(rows.weight.mean())
+        family, self.mean_weight = self.cost.family, float(rows.weight.mean())
+        target = np.average(rows.target, weights=rows.weight, keepdims=True)
+        eta = family.guess(target, len(rows) * max(1.0, self.mean_weight))
         if self.layout.formula.has_intercept:
-            target = np.average(rows.target, weights=rows.weight, keepdims=True)
-            self.null_intercept = float(self.cost.family.guess(target, len(rows))[0] - np.quantile(rows.offset, 0.75))
+            self.null_intercept = float(eta[0] - np.quantile(rows.offset, 0.75))
+        if not family.is_quadratic:  # The ridge grows with the weights, unless they are exposures for rare events.
+            events = self.mean_weight * float(family.information(eta)[0])
+            self.ridge = _ANCHOR_RIDGE * min(self.mean_weight, max(1.0, 10 * events))
 
-    def _widen_reach(self, reach: Floats) -> None:
-        self.reach = np.maximum(padded(self.reach, len(reach)), reach)
+    def _widen_scale(self, scale: Floats) -> None:
+        self.scale = np.maximum(padded(self.scale, len(scale)), scale)
 
     def _note_move(self, move: Floats, block_hessian: Floats) -> None:
         information = max(float(block_hessian[0, 0]), 1e-200)
@@ -229,15 +240,20 @@ class Learner:
     def _variances(self) -> Floats:
         size = self.layout.size
         information = padded(self.guide.hessian.diagonal(), size) + self.cost.penalty(size) + self.anchor_ridge()
+        information += padded(self.least_information, size)
         return coefficient_variances(information, self.tally.cut_cells(size) & (not self.is_pinned), self._dispersion)
 
     def _priorities(self, rows: Rows, terms: Terms, spread: Floats, remainder: Terms | None = None) -> Floats:
-        typical_curvature = abs(self.guide.hessian[0, 0]) / (self._rows_seen * self.mean_weight)
-        return priorities(terms, spread, self.drift, 0.1 * typical_curvature * rows.weight, remainder)
+        return priorities(terms, spread, self.drift, self._least_curvature * rows.weight, remainder)
+
+    @property
+    def _least_curvature(self) -> float:
+        """What a row of unit weight is taken to have at least, since η may yet move: a tenth of the mean."""
+        return 0.1 * abs(float(self.guide.hessian[0, 0])) / (self._rows_seen * self.mean_weight)
 
     def _thin(self, sample: Sample, random: np.random.Generator) -> Sample:
         family, rows = self.cost.family, sample.rows
-        eta, spread = rows.predictor_and_spread(self.theta, self._variances())
+        eta = rows.predictor(self.theta)
         remainder = Remainder(sample, family).terms(eta)
         is_certain = sample.chance == 1
         if not self.is_pinned and is_certain.any():
@@ -249,6 +265,10 @@ class Learner:
             sample = replace(sample, anchor=np.where(is_certain, eta, sample.anchor))
         if len(sample) <= self.keep_rows:
             return sample
+        self.least_information = (
+            rows.design.gram(self._least_curvature * sample.weight, self.layout.size).diagonal().copy()
+        )
+        spread = rows.predictor_and_spread(self.theta, self._variances())[1]
         own_remainder = Terms(*(values * sample.chance * ~is_certain for values in remainder))
         terms = family.weighted_terms(rows.target, eta, rows.weight)
         priority = self._priorities(rows, terms, spread, own_remainder)

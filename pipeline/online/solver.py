@@ -26,6 +26,7 @@ class _Briefing:
     block_rows: int
     seed: tuple[int, int]
     observer: Observer
+    is_alone: bool  # The round's only task, whose estimates are therefore the pass's.
 
 
 def _learn(briefing: _Briefing, task: Task) -> Learner:
@@ -40,6 +41,8 @@ def _learn(briefing: _Briefing, task: Task) -> Learner:
         del rows
         if learner.is_crowded:
             learner.settle(random)
+        if briefing.is_alone and not learner.is_pinned:
+            briefing.observer.estimated(learner.layout, learner.theta)
     # The coordinator has the past already: send back the task's own rows and estimate alone.
     return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
 
@@ -94,7 +97,7 @@ class OnlineSolver:
         learner.unrest = 0.0
         growth = sum(task.rows for task in tasks) / learner.tally.rows if learner.tally.rows else 0
         forked = replace(learner.fork(), foresight=max(1.0, min(growth, _STILL_GROWTH) * 0.6))
-        briefing = _Briefing(forked, self._plan.block_rows, (self._seed, self.passes), self._observer)
+        briefing = _Briefing(forked, self._plan.block_rows, (self._seed, self.passes), self._observer, len(tasks) == 1)
         # Tasks that mix chunks hold more memory, so the budget may let fewer of them run at once.
         at_once = (self._plan.mixing_threads if tasks[0].lanes > 1 else None) or len(tasks)
         waves = (tasks[start : start + at_once] for start in range(0, len(tasks), at_once))

@@ -56,3 +56,15 @@ def test_one_pass_and_the_cluster_reach_the_independent_fit(name, zarr_group):
         assert (model.rows, model.to_dict()["separated"], model.is_usable) == (len(complete), separated, True)
     assert measure_gap(from_zarr.estimate, both.online.estimate) <= 1e-6
     assert np.isclose(both.gap, expected.gap(both.online), rtol=0.05, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_separated_column_beside_a_heavy_tailed_one_leaves_the_others_right(seed):
+    frame = pd.read_csv(shared("hotel_bookings.csv.gz"))
+    formula = "is_canceled ~ lead_time + adr + previous_cancellations + deposit_type"
+    expected = exact_fit(frame[frame.required_car_parking_spaces == 0], formula, "binomial")
+    model = fitonce.fit(
+        frame, f"{formula} + required_car_parking_spaces", family="binomial", keep_rows=11_000, seed=seed
+    )
+    assert model.to_dict()["separated"] == ["required_car_parking_spaces"]
+    assert expected.gap(model) <= 0.01

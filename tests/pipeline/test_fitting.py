@@ -203,3 +203,40 @@ def test_predictions_depend_on_neither_order_nor_units_nor_level_names(family, o
     np.testing.assert_allclose(
         model.predict(changed), exact_fit(frame, "y ~ x*b + a", family).means, rtol=1e-4, atol=1e-6
     )
+
+
+@pytest.mark.parametrize(("value", "l2"), [(99_999, 0), (999_999_999, 0), (999_999_999, 1), (1e12, 1)])
+def test_an_extreme_value_in_a_well_fitted_row_changes_nothing(check, value, l2):
+    frame = make_table(rows=ROWS)
+    frame.loc[777, ["x", "y"]] = value, 1
+    expected = exact_fit(frame.drop(777), "y ~ x + z", "binomial", l2=l2)
+    assert check(frame, "y ~ x + z", expected, family="binomial", l2=l2).warnings == []
+
+
+def test_tiny_rates_with_huge_weights_are_not_separated(check):
+    frame = make_table("poisson", ROWS).assign(w=1e8)
+    expected = exact_fit(frame, "y ~ x + a", "poisson", offset="log(w)")
+    check(frame.assign(y=frame.y / 1e8), "y ~ x + a", expected, family="poisson", weights="w")
+
+
+def test_a_very_strong_predictor_is_not_separated(parquet):
+    frame = make_table(rows=ROWS).assign(y=lambda f: 1.0 * (300 * f.x > np.random.default_rng(1).logistic(size=ROWS)))
+    model = fitonce.fit(parquet(frame), "y ~ x", family="binomial", keep_rows=2000)
+    assert model.to_dict()["separated"] == []
+    assert exact_fit(frame, "y ~ x", "binomial").gap(model) < 0.01 or not model.is_usable
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_nearly_collinear_column_is_left_out_of_the_errors_and_deviance_too(parquet, family):
+    frame = make_table(family, ROWS).assign(t=lambda f: 1.7e9 + 4000 * f.z, y=lambda f: f.y + (f.x * (f.z - 3) > 0))
+    model = fitonce.fit(parquet(frame), "y ~ t*x", family=family, keep_rows=2000)
+    assert "subtract a typical value" in model.warnings[0]
+    expected = exact_fit(frame, "y ~ z + x", family)
+    assert model.deviance == pytest.approx(expected.deviance, rel=1e-3)
+    assert model.standard_errors["x"] == pytest.approx(expected.errors["x"], rel=0.01)
+
+
+def test_a_response_with_a_huge_mean_keeps_its_errors(check):
+    frame = make_table("gaussian", ROWS)
+    model = check(frame.assign(y=frame.y + 1.7e12), "y ~ x")
+    assert model.standard_errors["x"] == pytest.approx(exact_fit(frame, "y ~ x").errors["x"], rel=1e-3)

@@ -1,4 +1,5 @@
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -136,3 +137,18 @@ def test_a_formula_is_never_run_as_python(tmp_path, term):
     with pytest.raises(fitonce.InputError):
         fitonce.fit(FRAME, f"y ~ {term.format(tmp_path / 'ran')}")
     assert not (tmp_path / "ran").exists()
+
+
+def test_decimals_and_floats_are_the_numbers_that_were_written():
+    prices = pa.array([Decimal(text) for text in ("0.10", "0.70", "0.70", "0.90")], pa.decimal128(10, 2))
+    table = {"y": [0.0, 0, 0, 1], "price": prices, "q": np.array([-0.0, 0.1, 0.1, 0.0], np.float32)}
+    assert fitonce.fit(table, "y ~ I(price > 0.7)").coefficients["I(price > 0.7)"] == pytest.approx(1)
+    assert list(fitonce.fit(table, "y ~ 0 + C(price)").coefficients)[1] == "C(price)[0.7]"
+    assert list(fitonce.fit(table, "y ~ 0 + C(q)").coefficients) == ["C(q)[0.0]", "C(q)[0.1]"]
+
+
+def test_pandas_bins_are_levels_and_an_odd_column_matters_only_if_used():
+    frame = FRAME.assign(band=pd.cut(FRAME.z, [0, 3, 6]), odd=[1, "a"] * 300)
+    assert list(fitonce.fit(frame, "y ~ band").coefficients) == ["Intercept", "band[T.(3, 6]]"]
+    with pytest.raises(fitonce.InputError, match="'odd' in the table holds neither"):
+        fitonce.fit(frame, "y ~ odd")

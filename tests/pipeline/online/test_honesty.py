@@ -24,7 +24,8 @@ def test_the_estimated_gap_is_honest_and_further_passes_close_it(parquet):
         expected = reference_without_separated_levels(case)
         path = parquet(case.frame, "case.parquet", case.group_rows)
         options = {"family": case.family, "keep_rows": case.keep_rows, "seed": seed, "threads": 1}
-        once, auto = (fitonce.fit(path, case.formula, passes=passes, **options) for passes in (1, "auto"))
+        auto = fitonce.fit(path, case.formula, **options)
+        once = auto if auto.passes == 1 else fitonce.fit(path, case.formula, passes=1, **options)
         gap = expected.gap(once)
         if gap > 0.001:
             ratios[case.name] = once.estimated_gap / gap

@@ -43,11 +43,11 @@ def test_further_passes_converge_on_the_exact_fit(parquet):
     assert [model.bytes_read / models[0].bytes_read for model in models] == [1, 2, 4]
 
 
-@pytest.mark.parametrize("keep_rows", [1, 5, 30])
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
-def test_a_sample_far_too_small_gives_the_right_fit_or_a_warning(parquet, family, keep_rows):
+def test_a_sample_far_too_small_gives_the_right_fit_or_a_warning(parquet, family, seed):
     frame = make_table(family, 10_000).sort_values("y")
-    model = fitonce.fit(parquet(frame, rows=2500), FORMULA, family=family, keep_rows=keep_rows)
+    model = fitonce.fit(parquet(frame, rows=2500), FORMULA, family=family, keep_rows=1, seed=seed)
     assert exact_fit(frame, FORMULA, family).gap(model) < 0.05 or not model.is_usable
 
 
