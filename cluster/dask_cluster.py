@@ -31,12 +31,16 @@ class DaskExecutor:
         return f"{len(self._client.nthreads())} Dask worker process(es), {self.threads} thread(s) in all"
 
     def map(
-        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        at_once: int | None = None,
     ) -> Iterator[Result]:
         try:
             (sent,) = self._client.scatter([shared], broadcast=True, hash=False, timeout=_WORKER_WAIT_SECONDS)
             yield from in_order(
-                lambda item: self._client.submit(function, sent, item, pure=False), items, 2 * self.threads
+                lambda item: self._client.submit(function, sent, item, pure=False), items, at_once or 2 * self.threads
             )
         except (KilledWorker, CancelledError, CommClosedError, TimeoutError) as error:
             raise ClusterError(f"The cluster lost the work ({error}). Check the workers' logs and memory.") from error

@@ -39,9 +39,13 @@ class Threads:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="fitonce")
 
     def map(
-        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        at_once: int | None = None,
     ) -> Iterator[Result]:
-        return in_order(lambda item: self._pool.submit(function, shared, item), items, self._window)
+        return in_order(lambda item: self._pool.submit(function, shared, item), items, at_once or self._window)
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """What the function returns in each other process that runs tasks. There is none."""

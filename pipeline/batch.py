@@ -73,7 +73,7 @@ def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
 class BatchSolver:
     def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer) -> None:
         self._problem, self._plan, self._executor, self._observer = problem, plan, executor, observer
-        self._layout = Layout.empty(problem.formula, plan.most_columns)
+        self._layout = Layout.empty(problem.formula)
         self.passes = 0
         self.bytes_read = 0
 
@@ -128,10 +128,11 @@ class BatchSolver:
         while queue:
             # The first rows set the centres, which all other tasks must share.
             tasks = queue.take(0, 0) if self._layout.centres is None else queue.take(np.inf, self._plan.task_rows)
+            at_once = self._plan.room.admit(1, self._layout)
             request = _Request(
                 self._problem.cost.family, self._layout.copy(), theta, self._plan.block_rows, self._observer
             )
-            for task, part in zip(tasks, self._executor.map(_sum_task, request, tasks), strict=True):
+            for task, part in zip(tasks, self._executor.map(_sum_task, request, tasks, at_once), strict=True):
                 sums.add(part, theta)
                 self._observer.rows_read(task.number, task.rows)
         self.bytes_read += sums.tally.meter.bytes_read

@@ -88,7 +88,8 @@ def _warnings(problem: Problem, solution: Solution, inference: Inference, passes
     if estimate.is_aliased.any():
         warnings.append(
             f"Collinear with earlier columns, so left out (aliased): "
-            f"{abridge(estimate.names_where(estimate.is_aliased), 20)}. If a column's mean dwarfs its spread, as with years "
+            f"{abridge(estimate.names_where(estimate.is_aliased), 20)}. "
+            "If a column's mean dwarfs its spread, as with years "
             "or timestamps in a power or an interaction, subtract a typical value first: I(year - 2020)."
         )
     if estimate.is_separated.any():

@@ -21,11 +21,11 @@ class Layout:
     formula: Formula
     centres: Floats | None  # Set by the first rows, and never again.
     cells: list[dict[Cell, int]]  # For each categorical term, each cell's column.
-    most_columns: int
+    most_columns: int = 0  # What the memory budget allows. Solvers set it before each round.
 
     @classmethod
-    def empty(cls, formula: Formula, most_columns: int) -> "Layout":
-        return cls(formula, None, [{} for _ in formula.categorical_terms], most_columns)
+    def empty(cls, formula: Formula) -> "Layout":
+        return cls(formula, None, [{} for _ in formula.categorical_terms])
 
     @property
     def dense_size(self) -> int:

@@ -97,7 +97,7 @@ def _estimate_from_json(stored: dict[str, Any], covariance: Floats) -> Estimate:
 
 def _layout_from_json(stored: dict[str, Any], formula: Formula) -> tuple[Layout, Floats]:
     theta = list(stored["dense"])
-    layout = Layout(formula, np.array(stored["centres"], np.float64), [], most_columns=0)
+    layout = Layout(formula, np.array(stored["centres"], np.float64), [])
     for term, cells in zip(formula.categorical_terms, stored["cells"], strict=True):
         layout.cells.append({tuple(cell): len(theta) + position for position, (cell, _) in enumerate(cells)})
         theta += [value for _, value in cells]

@@ -1,14 +1,17 @@
 """Sizes for a fit, and whether they fit the memory budget.
 
 Everything that shapes the answer (the kept sample, blocks, tasks, lanes) follows from the data and `keep_rows`
-alone. The budget sets the default of `keep_rows`, the threads that run, and the most coefficients allowed.
+alone. The budget sets the default of `keep_rows`, the tasks that run at once, and the most coefficients allowed.
 """
 
 import math
 import re
+from bisect import bisect
 from dataclasses import dataclass
+from functools import partial
 
 from fitonce.pipeline.formula import used_columns
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
 from fitonce.storage.errors import InputError
 
@@ -20,13 +23,14 @@ _MOST_LANES = 16
 _OPENING_ROWS = 1 << 20  # The first task runs alone, so it mixes no more chunks than hold about this many rows.
 _LEAST_DEFAULT_KEEP_ROWS = 1000
 _FEWEST_KEEP_ROWS = 100  # From fewer, the estimated gap cannot be trusted.
-_ROOM_FOR_LEVELS = 500  # Cells that a budget must hold before it is spent on more threads.
+_ROOM_FOR_LEVELS = 100  # Cells yet to be found, which a budget must hold before it is spent on more threads.
 
 _PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
 _WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
 _SAMPLE_COPIES = 6  # Up to three samples' worth is pooled, and then joined.
-_MATRICES = 16  # Of coefficients by coefficients, held by the coordinator.
-_MATRICES_PER_THREAD = 12
+_MATRICES = 8  # Of coefficients by coefficients, held by the coordinator during a pass.
+_MATRICES_PER_TASK = 10
+_MATRICES_TO_FINISH = 24  # For the last solve and the covariance, when no task runs.
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,39 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Room:
+    """The memory budget, and the bytes of resident memory that the parts of a fit take."""
+
+    budget: Budget
+    fixed: int
+    task: int
+    lane: int
+
+    def needed(self, tasks: int, lanes: int, columns: int) -> int:
+        counted = tasks if self.budget.has_own_threads else 0
+        matrix = 8 * columns**2
+        reading = _MATRICES * matrix + counted * (self.task + lanes * self.lane + _MATRICES_PER_TASK * matrix)
+        return self.fixed + max(reading, _MATRICES_TO_FINISH * matrix)
+
+    def tasks_at_once(self, lanes: int, columns: int) -> int:
+        """How many of the threads can be busy, with space left for some more levels. At least one."""
+        tasks = self.budget.threads
+        while tasks > 1 and self.needed(tasks, lanes, columns + columns // 4) > self.budget.memory:
+            tasks -= 1
+        return tasks
+
+    def most_columns(self, tasks: int, lanes: int) -> int:
+        return bisect(range(1, 1 << 20), self.budget.memory, key=partial(self.needed, tasks, lanes))
+
+    def admit(self, lanes: int, layout: Layout) -> int | None:
+        """Before a round: bound the layout's growth, and say how many tasks may run at once if not all threads."""
+        tasks = self.tasks_at_once(lanes, layout.size + _ROOM_FOR_LEVELS * bool(layout.cells))
+        tasks = 1 if layout.centres is None else tasks  # The first task runs alone.
+        layout.most_columns = max(layout.size, self.most_columns(tasks, lanes))
+        return tasks if tasks < self.budget.threads and self.budget.has_own_threads else None
+
+
+@dataclass(frozen=True)
 class Plan:
     keep_rows: int
     block_rows: int
@@ -46,28 +83,7 @@ class Plan:
     lanes: int  # Chunks that a task reads side by side, while the data looks sorted.
     opening_lanes: int
     threads: int
-    mixing_threads: int | None  # How many tasks with several lanes may run at once, if fewer than `threads`.
-    most_columns: int
-
-
-@dataclass(frozen=True)
-class _Projection:
-    """Bytes of resident memory."""
-
-    fixed: int
-    thread: int
-    extra_lanes: int
-    columns: int  # Those known before reading.
-
-    def beside_matrices(self, threads: int, mixing: int) -> int:
-        return self.fixed + threads * self.thread + min(threads, mixing) * self.extra_lanes
-
-    def total(self, threads: int, mixing: int, cells: int) -> int:
-        return self.beside_matrices(threads, mixing) + _matrix_bytes(threads) * (self.columns + cells) ** 2
-
-
-def _matrix_bytes(threads: int) -> int:
-    return 8 * (_MATRICES + _MATRICES_PER_THREAD * threads)
+    room: Room
 
 
 def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Plan:
@@ -88,24 +104,12 @@ def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online
     lanes = 1
     if is_sampled:
         block_rows = min(most_block_rows, max(keep_rows, min(rows // 32, 4 * keep_rows + 4096), 256))
-        lane_bytes = min(max(2 * _SAMPLE_BYTES, 12 * sample_bytes), 12 * _SAMPLE_BYTES)
+        lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * sample_bytes), 12 * _SAMPLE_BYTES)
         lanes = max(1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(open_bytes, 1)))
     block_bytes = min(block_rows, rows) * (8 * len(used_columns(formula.factors)) + row_bytes // 2 + _WORKING_BYTES)
-    projection = _Projection(
-        fixed=baseline + _SAMPLE_COPIES * sample_bytes,
-        thread=open_bytes + block_bytes + sample_bytes,
-        extra_lanes=(lanes - 1) * open_bytes,
-        columns=1 + len(formula.numeric_terms),
-    )
-
-    cells = _ROOM_FOR_LEVELS if formula.categorical_terms else 0
-    threads, least = (budget.threads, max(1, budget.processes)) if budget.has_own_threads else (0, 0)
-    while threads > least and projection.total(threads, 1, cells) > budget.memory:
-        threads -= 1
-    mixing = max(threads, 1)
-    while mixing > 1 and projection.total(threads, mixing, cells) > budget.memory:
-        mixing -= 1
-    if (need := projection.total(threads, mixing, cells // 10)) > budget.memory:
+    room = Room(budget, baseline + _SAMPLE_COPIES * sample_bytes, block_bytes + sample_bytes, open_bytes)
+    columns = 1 + len(formula.numeric_terms) + _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
+    if (need := room.needed(1, lanes, columns)) > budget.memory:
         raise _too_small(budget, need, baseline, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
     return Plan(
         keep_rows=keep_rows,
@@ -113,11 +117,8 @@ def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online
         task_rows=min(4 * _MOST_BLOCK_ROWS, rows // 32),
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
-        threads=threads,
-        mixing_threads=mixing if mixing < threads else None,
-        most_columns=math.isqrt(
-            (budget.memory - projection.beside_matrices(threads, mixing)) // _matrix_bytes(threads)
-        ),
+        threads=max(budget.processes, room.tasks_at_once(1, columns)),
+        room=room,
     )
 
 

@@ -23,9 +23,13 @@ Result = TypeVar("Result")
 
 class Executor(Protocol):
     def map(
-        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        at_once: int | None = None,
     ) -> Iterator[Result]:
-        """Yield function(shared, item) in the items' order, with few results held at a time."""
+        """Yield function(shared, item) in the items' order, with few results held, or no more than `at_once`."""
 
 
 class Observer:

@@ -1,7 +1,6 @@
 """A pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def _learn(briefing: _Briefing, task: Task) -> Learner:
 class OnlineSolver:
     def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer, seed: int) -> None:
         self._problem, self._plan, self._executor, self._observer, self._seed = problem, plan, executor, observer, seed
-        self._learner = Learner(problem.cost, plan.keep_rows, Layout.empty(problem.formula, plan.most_columns))
+        self._learner = Learner(problem.cost, plan.keep_rows, Layout.empty(problem.formula))
         self._random = np.random.default_rng(seed)
         self.passes = 0
         self.bytes_read = 0
@@ -95,13 +94,11 @@ class OnlineSolver:
     def _run(self, tasks: list[Task]) -> None:
         learner = self._learner
         learner.unrest = 0.0
+        at_once = self._plan.room.admit(min(tasks[0].lanes, len(tasks[0].chunks)), learner.layout)
         growth = sum(task.rows for task in tasks) / learner.tally.rows if learner.tally.rows else 0
         forked = replace(learner.fork(), foresight=max(1.0, min(growth, _STILL_GROWTH) * 0.6))
         briefing = _Briefing(forked, self._plan.block_rows, (self._seed, self.passes), self._observer, len(tasks) == 1)
-        # Tasks that mix chunks hold more memory, so the budget may let fewer of them run at once.
-        at_once = (self._plan.mixing_threads if tasks[0].lanes > 1 else None) or len(tasks)
-        waves = (tasks[start : start + at_once] for start in range(0, len(tasks), at_once))
-        results = chain.from_iterable(self._executor.map(_learn, briefing, wave) for wave in waves)
+        results = self._executor.map(_learn, briefing, tasks, at_once)
         for task in tasks:
             learner.merge(next(results))
             self._observer.rows_read(task.number, task.rows)

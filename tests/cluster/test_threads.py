@@ -18,12 +18,13 @@ def test_results_come_in_order_though_tasks_end_out_of_it():
         assert list(threads.map(task, 10, range(9))) == list(range(0, 90, 10))
 
 
-def test_read_ahead_is_bounded():
+@pytest.mark.parametrize(("at_once", "most"), [(None, 5), (1, 2)])
+def test_read_ahead_is_bounded(at_once, most):
     started = []
     with Threads(2) as threads:
-        results = threads.map(lambda _, item: started.append(item), None, range(1000))
+        results = threads.map(lambda _, item: started.append(item), None, range(1000), at_once)
         next(results)
-    assert len(started) <= 5
+    assert len(started) <= most
 
 
 def test_a_failed_task_stops_the_rest():
