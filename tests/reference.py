@@ -72,10 +72,10 @@ def exact_fit(frame, formula, family="gaussian", weights=None, offset=None, l2=0
 def _unpenalised(x, y, family, weight, shift, _):
     scale = np.sqrt(np.mean(x * x, axis=0))
     model = sm.GLM(y, x / scale, FAMILIES[family], var_weights=weight, offset=shift)
+    result = None
     if x.size > 500_000 and family in ("binomial", "poisson"):  # IRLS takes minutes on the largest tables.
         result = model.fit(method="newton", max_start_irls=0, start_params=np.zeros(x.shape[1]), tol=1e-10, disp=False)
-        assert result.mle_retvals["converged"]
-    else:
+    if result is None or not (result.mle_retvals["converged"] and np.isfinite(result.params).all()):
         result = model.fit(tol=1e-8, tol_criterion="params")
     return result.params / scale, result.cov_params() / np.outer(scale, scale), result.scale
 

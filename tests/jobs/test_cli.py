@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -164,18 +165,16 @@ def test_a_terminal_gets_a_progress_bar(parquet):
     pty = pytest.importorskip("pty")
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "fitonce", "fit", parquet(make_table()), "y ~ x", "--json"]
-    done = subprocess.run(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
-        check=True,
-    )
-    os.set_blocking(reader, False)
-    shown = os.read(reader, 1 << 16).decode(errors="replace")
-    os.close(terminal)
-    os.close(reader)
-    assert json.loads(done.stdout)["rows"] == 4000
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        received = b""
+        with suppress(OSError):  # Linux reports the end of a terminal's output as an error.
+            while more := os.read(reader, 4096):
+                received += more
+        os.close(reader)
+        assert json.load(process.stdout)["rows"] == 4000
+    shown = received.decode()
     assert "rows/s" in shown
     assert "━" in shown
 

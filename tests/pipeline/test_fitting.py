@@ -219,6 +219,7 @@ def test_tiny_rates_with_huge_weights_are_not_separated(check):
     check(frame.assign(y=frame.y / 1e8), "y ~ x + a", expected, family="poisson", weights="w")
 
 
+@pytest.mark.filterwarnings("ignore:overflow:RuntimeWarning:statsmodels")
 def test_a_very_strong_predictor_is_not_separated(parquet):
     frame = make_table(rows=ROWS).assign(y=lambda f: 1.0 * (300 * f.x > np.random.default_rng(1).logistic(size=ROWS)))
     model = fitonce.fit(parquet(frame), "y ~ x", family="binomial", keep_rows=2000)
