@@ -139,6 +139,8 @@ def demo(context: click.Context, /, **options: Any) -> int:
     if not options["as_json"]:
         click.echo("Which flights from New York arrived late in 2013? The rows are grouped by date. This runs:\n")
         click.echo(f"  fitonce compare {shlex.join(arguments)}\n")
+        click.echo("Watch the passes and the gap. To see the time that one pass saves, compare on larger data:\n")
+        click.echo("  fitonce generate dense big --rows 5000000 && fitonce compare big 'y ~ .' --family binomial\n")
     status: int = context.invoke(
         compare, data=arguments[0], formula=_DEMO_FORMULA, family="binomial", keep_rows=_DEMO_KEEP_ROWS, **options
     )

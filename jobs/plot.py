@@ -38,7 +38,10 @@ def draw_traces(
         seconds, gaps = np.array(trace).T
         colour, marker = _STYLES[solver]
         label = f"{solver}: {passes[solver]} pass{'es' * (passes[solver] != 1)}"
-        axes.plot(seconds, np.maximum(gaps, _FLOOR), color=colour, marker=marker, markersize=5, label=label)
+        # Steps, since an estimate stands until the next one: a sloping line would claim progress between them.
+        axes.step(
+            seconds, np.maximum(gaps, _FLOOR), where="post", color=colour, marker=marker, markersize=5, label=label
+        )
     axes.axhline(
         USABLE_GAP, color="0.4", linestyle="--", linewidth=1, label=f"gap {USABLE_GAP}: a tenth of a standard error"
     )
