@@ -39,7 +39,9 @@ def run(
             solver = BatchSolver(problem, plan, executor, observer)
         solution = solver.solve()
         inference = infer(solution, problem.cost)
-        while isinstance(solver, OnlineSolver) and (reason := _reason_to_go_on(method, solver.passes, inference)):
+        while isinstance(solver, OnlineSolver) and (
+            reason := _reason_to_go_on(method, solver.passes, solution, inference)
+        ):
             solution = solver.refine(solution, reason)
             inference = infer(solution, problem.cost)
     formula, family, tally, estimate = problem.formula, problem.cost.family, solution.tally, inference.estimate
@@ -75,11 +77,13 @@ def run(
     return model, inference
 
 
-def _reason_to_go_on(method: Method, passes: int, inference: Inference) -> str:
+def _reason_to_go_on(method: Method, passes: int, solution: Solution, inference: Inference) -> str:
     if method.passes is not None:
         return f"Pass {passes + 1} of {method.passes}." if passes < method.passes else ""
     if passes < _MOST_AUTO_PASSES and not inference.estimated_gap <= _GOOD_GAP:
         return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
+    if not solution.is_separation_sure:
+        return "Some coefficients look separated in the kept sample: reading the data again to make sure."
     return ""
 
 
@@ -98,6 +102,8 @@ def _warnings(problem: Problem, solution: Solution, inference: Inference, passes
             f"{abridge(estimate.names_where(estimate.is_separated), 20)}. They predict some rows' "
             f"{problem.formula.response.name} perfectly. A penalty such as --l2 1 gives them finite values."
         )
+    if not solution.is_separation_sure:
+        warnings.append("Some of this separation was seen in the kept sample alone. A second pass would make sure.")
     if problem.cost.family.has_dispersion and solution.tally.rows <= (~estimate.is_aliased).sum():
         warnings.append("There are no more rows than coefficients, so the standard errors are unknown.")
     if not solution.is_converged:

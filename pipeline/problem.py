@@ -84,3 +84,4 @@ class Solution:
     separated: Floats  # [column, direction]: directions in which the loss falls for ever.
     gradient_noise: Floats | None  # The covariance of the gradient's error, where it is an estimate.
     is_converged: bool
+    is_separation_sure: bool = True  # False if some of it rests on the kept sample alone.

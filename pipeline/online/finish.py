@@ -18,7 +18,9 @@ from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import cell_rows
 
 _TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
-_SUSPECT_CURVATURE = 0.05  # A direction with less, as a share of the null model's, is checked for separation.
+# Curvatures of a direction, as shares of the null model's. Below the first it is checked for separation. One pass
+# may leave that much in a separated direction; a further pass follows it to below the second.
+_SUSPECT_CURVATURE, _VANISHED_CURVATURE = 0.05, 1e-6
 
 
 def finish(learner: Learner) -> Solution:
@@ -56,7 +58,8 @@ def finish(learner: Learner) -> Solution:
     hessian = (corrected.damping + corrected.loss).hessian
     eta = rows.predictor(theta)
     slope = Remainder(sample, family).terms(eta).slope
-    flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
+    curvatures, flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
+    is_flat = curvatures < (_VANISHED_CURVATURE if learner.is_pinned else _SUSPECT_CURVATURE)
     return Solution(
         layout=layout,
         tally=tally,
@@ -64,9 +67,10 @@ def finish(learner: Learner) -> Solution:
         expected=learner.expected + sample.change_in_expected(family, eta, size),
         structure=structure,
         rank=int(basis.sum()),
-        separated=separation.with_pure_cells(flat, pure),
+        separated=separation.with_pure_cells(flat[:, is_flat], pure),
         gradient_noise=rows.design.gram((1 - sample.chance) * np.square(slope), size),
         is_converged=True,
+        is_separation_sure=bool((curvatures[is_flat] < _VANISHED_CURVATURE).all()),
     )
 
 
@@ -97,14 +101,14 @@ def _finish_exact(learner: Learner) -> Solution:
 
 def _flat_directions(
     rows: Rows, family: Family, theta: Floats, hessian: Floats, structure: Floats, free: Mask
-) -> Floats:
-    """Directions that have little curvature in the whole data, and that separate the kept rows.
+) -> tuple[Floats, Floats]:
+    """The directions that separate the kept rows, after the curvature that the whole data has in each.
 
-    The sample favours badly fitted rows in weak directions, so it would hold a row that contradicts one.
+    The sample favours badly fitted rows in weak directions, so it usually holds a row that contradicts one.
     """
     size = len(free)
     if not free.any() or is_positive_definite(hessian - _SUSPECT_CURVATURE * structure, free):
-        return np.zeros((size, 0))
+        return np.zeros(0), np.zeros((size, 0))
     ones = np.ones(len(rows))
     own_structure = rows.design.gram(family.information(family.guess(rows.target)), size)
     free = independent(own_structure, np.flatnonzero(free))
@@ -118,6 +122,6 @@ def _flat_directions(
     step, _ = descend(objective, finite_start(objective, theta, 0 * theta), free, is_done, 100)
     flat = separation.flat_directions(step.local.hessian, own_structure, free)
     if not flat.size:
-        return flat
+        return np.zeros(0), flat
     ratios, mixes = relative_eigen(flat.T @ hessian @ flat, flat.T @ structure @ flat, np.ones(flat.shape[1], bool))
-    return flat @ mixes[:, ratios < _SUSPECT_CURVATURE]
+    return ratios, flat @ mixes

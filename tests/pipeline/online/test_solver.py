@@ -62,3 +62,20 @@ def test_a_late_outlier_does_not_overflow(parquet):
     means = batch.predict(frame)
     assert abs((frame.y - means) @ frame.x) < 1e-6 * np.sqrt(means @ frame.x**2)  # The score equation holds.
     assert measure_gap(online.estimate, batch.estimate) < 0.01
+
+
+def test_a_level_whose_one_event_the_sample_missed_is_not_called_separated(parquet):
+    frame = make_table("poisson", 20_000).assign(y=lambda f: (f.y + 20) * (f.a != "red"))
+    frame.loc[frame.index[frame.a == "red"][100], ["y", "w"]] = 1, 1
+    path = parquet(frame.assign(w=frame.w.where((frame.a != "red") | (frame.y > 0), 1000)))
+    options = {"family": "poisson", "weights": "w", "keep_rows": 100}
+    doubted = [
+        seed
+        for seed in range(6)
+        if fitonce.fit(path, "y ~ x + a", passes=1, seed=seed, **options).estimate.is_separated.any()
+    ]
+    assert doubted, "no seed missed the event, so nothing is tested"
+    assert "kept sample alone" in " ".join(
+        fitonce.fit(path, "y ~ x + a", passes=1, seed=doubted[0], **options).warnings
+    )
+    assert fitonce.fit(path, "y ~ x + a", seed=doubted[0], **options).to_dict()["separated"] == []
