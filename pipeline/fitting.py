@@ -103,7 +103,7 @@ def _warnings(problem: Problem, solution: Solution, inference: Inference, passes
             f"{problem.formula.response.name} perfectly. A penalty such as --l2 1 gives them finite values."
         )
     if not solution.is_separation_sure:
-        warnings.append("Some of this separation was seen in the kept sample alone. A second pass would make sure.")
+        warnings.append("Some of this separation was seen in the kept sample alone. --solver batch makes sure.")
     if problem.cost.family.has_dispersion and solution.tally.rows <= (~estimate.is_aliased).sum():
         warnings.append("There are no more rows than coefficients, so the standard errors are unknown.")
     if not solution.is_converged:

@@ -18,9 +18,10 @@ from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import cell_rows
 
 _TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
-# Curvatures of a direction, as shares of the null model's. Below the first it is checked for separation. One pass
-# may leave that much in a separated direction; a further pass follows it to below the second.
+# Curvatures of a direction, as shares of the null model's. Below the first it is checked for separation. Below
+# the second it has vanished.
 _SUSPECT_CURVATURE, _VANISHED_CURVATURE = 0.05, 1e-6
+_STILL_FALLING = 0.8  # A curvature after a pass, as a share of that before it.
 
 
 def finish(learner: Learner) -> Solution:
@@ -59,7 +60,11 @@ def finish(learner: Learner) -> Solution:
     eta = rows.predictor(theta)
     slope = Remainder(sample, family).terms(eta).slope
     curvatures, flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
-    is_flat = curvatures < (_VANISHED_CURVATURE if learner.is_pinned else _SUSPECT_CURVATURE)
+    is_flat, is_sure = curvatures < _SUSPECT_CURVATURE, curvatures < _VANISHED_CURVATURE
+    if learner.is_pinned:
+        # Each pass takes a separated direction further, and more of its curvature away. Any other comes to rest.
+        before = np.sum(flat * (learner.summary.hessian @ flat), axis=0)
+        is_flat &= is_sure | (curvatures < _STILL_FALLING * before)
     return Solution(
         layout=layout,
         tally=tally,
@@ -70,7 +75,7 @@ def finish(learner: Learner) -> Solution:
         separated=separation.with_pure_cells(flat[:, is_flat], pure),
         gradient_noise=rows.design.gram((1 - sample.chance) * np.square(slope), size),
         is_converged=True,
-        is_separation_sure=bool((curvatures[is_flat] < _VANISHED_CURVATURE).all()),
+        is_separation_sure=bool(is_sure[is_flat].all()),
     )
 
 
