@@ -80,7 +80,9 @@ def run(
 def _reason_to_go_on(method: Method, passes: int, solution: Solution, inference: Inference) -> str:
     if method.passes is not None:
         return f"Pass {passes + 1} of {method.passes}." if passes < method.passes else ""
-    if passes < _MOST_AUTO_PASSES and not inference.estimated_gap <= _GOOD_GAP:
+    if passes >= _MOST_AUTO_PASSES:
+        return ""
+    if not inference.estimated_gap <= _GOOD_GAP:
         return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
     if not solution.is_separation_sure:
         return "Some coefficients look separated in the kept sample: reading the data again to make sure."

@@ -67,4 +67,5 @@ def test_a_separated_column_beside_a_heavy_tailed_one_leaves_the_others_right(se
         frame, f"{formula} + required_car_parking_spaces", family="binomial", keep_rows=11_000, seed=seed
     )
     assert model.to_dict()["separated"] == ["required_car_parking_spaces"]
+    assert model.passes <= 5
     assert expected.gap(model) <= 0.01
