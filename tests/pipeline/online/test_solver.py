@@ -64,18 +64,23 @@ def test_a_late_outlier_does_not_overflow(parquet):
     assert measure_gap(online.estimate, batch.estimate) < 0.01
 
 
-def test_a_level_whose_one_event_the_sample_missed_is_not_called_separated(parquet):
+def fit_that_first_misses_a_levels_one_event(parquet, weight):
+    """The fit with `auto` passes, where the level's other rows have this weight and no event."""
     frame = make_table("poisson", 20_000).assign(y=lambda f: (f.y + 20) * (f.a != "red"))
     frame.loc[frame.index[frame.a == "red"][100], ["y", "w"]] = 1, 1
-    path = parquet(frame.assign(w=frame.w.where((frame.a != "red") | (frame.y > 0), 1000)))
+    path = parquet(frame.assign(w=frame.w.where((frame.a != "red") | (frame.y > 0), weight)))
     options = {"family": "poisson", "weights": "w", "keep_rows": 100}
-    doubted = [
-        seed
-        for seed in range(6)
-        if fitonce.fit(path, "y ~ x + a", passes=1, seed=seed, **options).estimate.is_separated.any()
-    ]
-    assert doubted, "no seed missed the event, so nothing is tested"
-    assert "kept sample alone" in " ".join(
-        fitonce.fit(path, "y ~ x + a", passes=1, seed=doubted[0], **options).warnings
-    )
-    assert fitonce.fit(path, "y ~ x + a", seed=doubted[0], **options).to_dict()["separated"] == []
+    once, auto = (fitonce.fit(path, "y ~ x + a", passes=passes, **options) for passes in (1, "auto"))
+    assert "kept sample alone" in " ".join(once.warnings)
+    return auto
+
+
+@pytest.mark.parametrize("weight", [1, 10])
+def test_further_passes_clear_a_level_whose_one_event_the_sample_missed(parquet, weight):
+    assert fit_that_first_misses_a_levels_one_event(parquet, weight).warnings == []
+
+
+def test_a_separation_that_five_passes_cannot_settle_is_reported_as_doubtful(parquet):
+    model = fit_that_first_misses_a_levels_one_event(parquet, 1000)
+    assert model.passes <= 5
+    assert not model.estimate.is_separated.any() or "kept sample alone" in " ".join(model.warnings)
