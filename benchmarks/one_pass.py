@@ -14,10 +14,9 @@ import time
 from pathlib import Path
 
 import psutil
+from common import FITONCE, MIB, generated, verdicts
 
-MIB = 1 << 20
 MOST_RATIO, MOST_GAP = 2.5, 0.001
-FITONCE = [sys.executable, "-m", "fitonce"]
 
 
 def measure(command: list[str]) -> tuple[float, int]:
@@ -42,15 +41,13 @@ def main() -> int:
     sizes = (options.rows // 10, options.rows)
     commands, gaps = {}, {}
     for rows in sizes:
-        data = options.folder / f"dense-{rows}"
-        if not data.exists():
-            subprocess.run([*FITONCE, "generate", "dense", data, "--rows", str(rows)], check=True, stdout=sys.stderr)
-        model = [str(data), "y ~ .", "--family", "binomial", "--passes", "1", "--quiet"]
+        data = generated(options.folder, "dense", rows)
+        model = [data, "y ~ .", "--family", "binomial", "--passes", "1", "--quiet"]
         model += ["--threads", str(options.threads), "--memory", f"{options.memory}MiB"]
         commands["decode only", rows] = [
             sys.executable,
             str(Path(__file__).with_name("decode_only.py")),
-            str(data),
+            data,
             str(options.threads),
         ]
         commands["fitonce fit", rows] = [*FITONCE, "fit", *model]
@@ -76,9 +73,9 @@ def main() -> int:
         ("Peak MiB:", max(peaks["fitonce fit", rows] for rows in sizes), options.memory),
         ("Measured gap:", max(gaps.values()), MOST_GAP),
     ]
-    for label, value, most in targets:
-        print(f"{label} {value:.3g} (target: at most {most}) {'met' if value <= most else 'MISSED'}")
-    return int(any(value > most for _, value, most in targets))
+    return verdicts(
+        [(f"{label} {value:.3g} (target: at most {most})", value <= most) for label, value, most in targets]
+    )
 
 
 if __name__ == "__main__":

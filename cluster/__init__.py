@@ -1,1 +1,1 @@
-"""Executors: where tasks run."""
+"""Where tasks run, and the budget that they share."""

@@ -1,7 +1,9 @@
 """What this process may use of its machine."""
 
 import os
+import threading
 from pathlib import Path
+from typing import Self
 
 import psutil
 
@@ -18,6 +20,39 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     return min([psutil.virtual_memory().total, *_container_limit("memory.max")])
+
+
+class MemoryWatch:
+    """Within `with`: samples the summed resident memory of this process and its children."""
+
+    def __init__(self, every: float) -> None:
+        self.peak = 0
+        self._every, self._ended = every, threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def take_peak(self) -> int:
+        """The peak since this was last called."""
+        peak, self.peak = self.peak, 0
+        return peak
+
+    def _watch(self) -> None:
+        processes: list[psutil.Process] = []
+        while True:
+            try:
+                processes = processes or [psutil.Process(), *psutil.Process().children(recursive=True)]
+                self.peak = max(self.peak, sum(process.memory_info().rss for process in processes))
+            except psutil.Error:  # One has ended, and may have a successor.
+                processes = []
+            if self._ended.wait(self._every):
+                return
 
 
 def _container_limit(name: str) -> list[int]:

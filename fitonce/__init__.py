@@ -7,11 +7,26 @@ if TYPE_CHECKING:
     from fitonce.cluster.errors import ClusterError
     from fitonce.jobs.api import compare, fit
     from fitonce.jobs.comparison import Comparison
+    from fitonce.jobs.queue.api import run, submit
+    from fitonce.jobs.queue.inquiry import cancel, status
     from fitonce.jobs.workloads import generate
     from fitonce.pipeline.model import Model, load
     from fitonce.storage.errors import InputError
 
-__all__ = ["ClusterError", "Comparison", "InputError", "Model", "compare", "fit", "generate", "load"]
+__all__ = [
+    "ClusterError",
+    "Comparison",
+    "InputError",
+    "Model",
+    "cancel",
+    "compare",
+    "fit",
+    "generate",
+    "load",
+    "run",
+    "status",
+    "submit",
+]
 
 # Each name is imported on first use, so that `fitonce --help` does not wait for NumPy, Arrow and numba.
 _HOMES = {
@@ -19,10 +34,14 @@ _HOMES = {
     "Comparison": "jobs.comparison",
     "InputError": "storage.errors",
     "Model": "pipeline.model",
+    "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
     "fit": "jobs.api",
     "generate": "jobs.workloads",
     "load": "pipeline.model",
+    "run": "jobs.queue.api",
+    "status": "jobs.queue.inquiry",
+    "submit": "jobs.queue.api",
 }
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fitonce.jobs.comparison import Comparison, compare_solvers
+from fitonce.jobs.comparing import compare_alone
+from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
 from fitonce.pipeline.model import Model
@@ -20,6 +21,7 @@ def fit(
     l2: float = 0.0,
     memory: int | str | None = None,
     threads: int | None = None,
+    time: float | str | None = None,
     cluster: str | None = None,
     workers: int | None = None,
     keep_rows: int | None = None,
@@ -40,6 +42,7 @@ def fit(
         l2=l2,
         memory=memory,
         threads=threads,
+        time=time,
         cluster=cluster,
         workers=workers,
         keep_rows=keep_rows,
@@ -49,5 +52,8 @@ def fit(
 
 
 def compare(data: object, formula: str, *, progress: bool = False, **options: Any) -> Comparison:
-    """Fit with both solvers and measure the gap between them. The options are those of `fit`, but for `solver`."""
-    return compare_solvers(Job(data, formula, Options(solver="online", **options)), progress)
+    """Fit with both solvers and measure the gap between them. The options are those of `fit`, but for `solver`.
+
+    With `time`, each solver has that long, and both are judged on rows that neither saw.
+    """
+    return compare_alone(Job(data, formula, Options(solver="online", **options)), progress)

@@ -12,23 +12,23 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fitonce.cluster.errors import ClusterError
+from fitonce.jobs.exit_status import DOUBT, FAULT, INTERRUPTED
+from fitonce.jobs.queue.commands import COMMANDS, JSON, QUIET
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError, printable
+from fitonce.storage.secrets import redacted
 
 if TYPE_CHECKING:
     from fitonce.jobs.comparison import Comparison
     from fitonce.jobs.job import Job
     from fitonce.pipeline.model import Model
 
-_FAULT, _DOUBT, _INTERRUPTED = 2, 3, 130
 _DEMO_DATA = Path(__file__).parent / "data" / "flights.parquet"
 _DEMO_FORMULA = "I(arr_delay > 15) ~ distance + carrier + origin + C(month) + C(hour)"
 _DEMO_KEEP_ROWS = 10_000  # Under a tenth of the rows: a sample that held them all would make it a batch fit.
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-_QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 _PLOT = click.option("--plot", metavar="FILE", help="Draw both solvers' error against time (.png, .svg or .pdf).")
 _FIT_PARAMETERS = [
     click.argument("data"),
@@ -62,6 +62,7 @@ _FIT_PARAMETERS = [
     ),
     click.option("--memory", metavar="SIZE", help="Limit on all the job's processes together, such as 1GiB."),
     click.option("--threads", type=int, metavar="N", help="Threads in all. Default: one for each core."),
+    click.option("--time", metavar="DURATION", help="Stop after, say, 10min, with the best model so far."),
     click.option(
         "--cluster", metavar="local|ADDRESS", help="Run on Dask workers: new local processes, or a scheduler's."
     ),
@@ -69,8 +70,8 @@ _FIT_PARAMETERS = [
         "--workers", type=int, metavar="N", help="Processes of a local cluster. Default: one for each thread."
     ),
     click.option("--out", metavar="MODEL", help="Save the model, for predict."),
-    _JSON,
-    _QUIET,
+    JSON,
+    QUIET,
 ]
 
 
@@ -83,13 +84,13 @@ def _with(parameters: Sequence[Decorator]) -> Decorator:
     return decorate
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="fitonce")
 def commands() -> None:
     """Fit regression models to data far larger than memory by reading it once.
 
     Start with `fitonce demo`. The exit status is 0 for a usable result, 2 for a fault in the call or the data, and
-    3 for a result that did not converge or is too far from the exact fit.
+    3 for a result that is partial, did not converge or is too far from the exact fit.
     """
 
 
@@ -119,19 +120,25 @@ def compare(
     """Run the online and the exact batch solver side by side.
 
     DATA and FORMULA are as for fit. --out saves the online model.
+
+    With --time, each solver has that long: online for as many rows as it can read, batch for the largest subset on
+    which it converges. Both are then judged on the same held-out rows.
     """
-    from fitonce.jobs.comparison import compare_solvers
+    from fitonce.jobs.comparing import compare_alone
+    from fitonce.jobs.comparison import NO_TIMED_PLOT
     from fitonce.jobs.plot import picture_format
 
     if plot:
         picture_format(plot)
-    comparison = compare_solvers(_job(data, formula, options, [out, plot]), not quiet)
+        if options.get("time"):
+            raise InputError(NO_TIMED_PLOT)
+    comparison = compare_alone(_job(data, formula, options, [out, plot]), not quiet)
     writes = [partial(write, path) for write, path in ((comparison.online.save, out), (comparison.plot, plot)) if path]
-    return _report(comparison, as_json, writes)
+    return _report(comparison, as_json, writes) or (DOUBT if out and comparison.online.partial else 0)
 
 
 @commands.command()
-@_with([_PLOT, _JSON, _QUIET])
+@_with([_PLOT, JSON, QUIET])
 @click.pass_context
 def demo(context: click.Context, /, **options: Any) -> int:
     """Compare the solvers on real flights that come with fitonce."""
@@ -157,20 +164,21 @@ def demo(context: click.Context, /, **options: Any) -> int:
     metavar="POLICY",
     help="For a level that the fit never saw: null (default), reference (its term adds nothing), or error.",
 )
-@_QUIET
+@QUIET
 def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
     """Write each row's predicted mean, in the order of DATA."""
-    from fitonce.jobs.prediction import write_predictions
+    from fitonce.jobs.prediction import check_format, write_predictions
+    from fitonce.jobs.progress import watching
     from fitonce.pipeline.model import load
 
-    if Path(out).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xlsx", ".zarr"):
-        raise InputError(f"Cannot write {out}: predictions are written as Parquet. End the name in .parquet.")
-    scoring = load(model).scoring(data, unseen)
+    check_format(out)
+    fitted = load(model)
+    scoring = fitted.scoring(data, unseen)
     check_destination(out, inputs=[model, *(chunk.file for chunk in scoring.chunks)])
-    write_predictions(scoring, out, not quiet)
-    _warn(scoring.warnings())
-    incomplete = f" {scoring.incomplete_rows:,} are null, for a missing feature." if scoring.incomplete_rows else ""
-    click.echo(printable(f"Wrote {scoring.rows:,} rows to {out}.{incomplete}"))
+    with watching("predict", not quiet) as observer:
+        sentence, warnings = write_predictions(fitted, scoring, out, observer)
+    _warn(warnings)
+    click.echo(printable(sentence))
     return 0
 
 
@@ -179,7 +187,7 @@ def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
 @click.argument("out")
 @click.option("--rows", type=int, required=True, metavar="N", help="How many rows to write.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Seeds the rows; the true model stays. Default: 0.")
-@_QUIET
+@QUIET
 def generate(workload: str, out: str, rows: int, seed: int, quiet: bool) -> int:
     """Write a synthetic dataset: dense or mixed.
 
@@ -212,7 +220,7 @@ def _report(result: "Model | Comparison", as_json: bool, writes: Sequence[Callab
         click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
     if as_json or not sys.stdout.isatty():  # Else the user has just seen them, under the table.
         _warn(result.warnings)
-    return 0 if result.is_usable else _DOUBT
+    return 0 if result.is_usable else DOUBT
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -227,11 +235,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
     except (InputError, ClusterError) as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
+        for line in error.args:
+            click.echo(f"Error: {printable(redacted(line))}", err=True)
     except MemoryError:
         click.echo("Error: out of memory. State what is free with --memory, and the fit will keep to it.", err=True)
     except click.Abort:
         click.echo("Interrupted.", err=True)
         sys.stderr.flush()
-        os._exit(_INTERRUPTED)  # A normal exit would wait for the running tasks.
-    return _FAULT
+        os._exit(INTERRUPTED)  # A normal exit would wait for the running tasks.
+    return FAULT

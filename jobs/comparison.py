@@ -1,29 +1,20 @@
-"""Both solvers on the same data and executor, with what each cost and how far apart they end."""
+"""What comparing the solvers found: what each cost, and how far apart they end."""
 
 import os
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 
-from fitonce.jobs.job import Job
-from fitonce.jobs.options import Options
-from fitonce.jobs.progress import watching
-from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.estimate import measure_gap
 from fitonce.pipeline.families import family_named
-from fitonce.pipeline.inference import Inference
-from fitonce.pipeline.layout import Layout, padded, placed
+from fitonce.pipeline.held_out import HeldOut
 from fitonce.pipeline.model import Model, finite_or_none
-from fitonce.pipeline.plan import format_size
 from fitonce.pipeline.record import USABLE_GAP
-from fitonce.pipeline.scan import Observer
 from fitonce.pipeline.summary import aligned, explain_gap, heading, labelled
+from fitonce.storage.errors import InputError
+from fitonce.storage.units import format_duration, format_size
+
+NO_TIMED_PLOT = "The chart shows gaps from the exact fit, which a comparison with --time lacks. Leave one of them out."
 
 Trace = list[tuple[float, float]]  # (seconds, gap) of each estimate that a solver had on its way.
 
@@ -32,14 +23,23 @@ Trace = list[tuple[float, float]]  # (seconds, gap) of each estimate that a solv
 class Comparison:
     online: Model
     batch: Model
-    gap: float  # Measured: the online fit's, from the batch fit.
+    gap: float  # Measured: the online fit's, from the batch fit. NaN unless both had the same rows.
     peak_memory: dict[str, int]  # By solver: the summed resident bytes of this process and its children.
     traces: dict[str, Trace]
     where: str
+    time: float | None = None  # The seconds that each solver had, if they were limited.
+    held_out: HeldOut | None = None  # Then: the online and the batch fit, judged on other rows.
 
     @property
     def is_usable(self) -> bool:
+        if self.held_out:  # The online fit is meant to be stopped.
+            return self.batch.is_usable and (self.online.partial or self.online.is_usable)
         return self.online.is_usable and self.batch.is_usable and not self.gap > USABLE_GAP
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a solver was stopped that was meant to finish."""
+        return self.batch.partial or (self.online.partial and not self.held_out)
 
     @property
     def warnings(self) -> list[str]:
@@ -51,7 +51,12 @@ class Comparison:
             model.solver: model.to_dict() | {"peak_memory": self.peak_memory[model.solver]}
             for model in (self.online, self.batch)
         }
-        return fits | {"gap": finite_or_none(self.gap)}
+        facts: dict[str, Any] = {"gap": finite_or_none(self.gap)}
+        if held := self.held_out:
+            online, batch, error = map(finite_or_none, (*held.deviances, held.difference_error))
+            scores = {"rows": held.rows, "online": online, "batch": batch, "difference_error": error}
+            facts |= {"time": self.time, "held_out": scores}
+        return fits | facts
 
     def summary(self) -> str:
         """The table that `compare` prints."""
@@ -69,94 +74,30 @@ class Comparison:
             ["Converged", "", "yes" if batch.converged else "NO"],
         ]
         facts = [*heading(online), ("Model", f"{len(online.estimate.names):,} coefficients"), ("Run on", self.where)]
+        if self.held_out and self.time:
+            table.insert(2, ["Rows fitted", *(f"{model.rows:,}" for model in models)])
+            table.append(["Held-out deviance per row", *(f"{value:.6g}" for value in self.held_out.deviances)])
+            table = [row for row in table if row[0] != "Deviance"]
+            facts = [fact for fact in facts if fact[0] != "Rows"]
+            facts.append(("Time", f"{format_duration(self.time)} for each solver"))
         warnings = [("Warning", warning) for warning in self.warnings]
-        verdict = f"Measured gap {explain_gap(self.gap)}." if np.isfinite(self.gap) else "The gap cannot be measured."
-        return "\n\n".join(filter(None, [labelled(facts), aligned(table), labelled(warnings), verdict]))
+        return "\n\n".join(filter(None, [labelled(facts), aligned(table), labelled(warnings), self._verdict()]))
+
+    def _verdict(self) -> str:
+        lines = [f"Measured gap {explain_gap(self.gap)}."] if np.isfinite(self.gap) else []
+        if held := self.held_out:
+            lead, error = held.deviances[1] - held.deviances[0], held.difference_error
+            better = f"the {'online' if lead > 0 else 'batch'} fit predicts better"
+            outcome = better if abs(lead) > 2 * error or np.isinf(lead) else "neither fit is clearly better"
+            lines.append(f"On {held.rows:,} held-out rows {outcome}: they differ by {abs(lead):.2g} ± {error:.2g}.")
+        return "\n".join(lines) or "The gap cannot be measured."
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw both solvers' gap against time, as PNG, SVG or PDF."""
         from fitonce.jobs.plot import draw_traces
 
+        if not self.traces:
+            raise InputError(NO_TIMED_PLOT if self.held_out else "There is no exact fit to draw the gaps from.")
         draw_traces(
             self.traces, {model.solver: model.passes for model in (self.online, self.batch)}, self.online.formula, path
         )
-
-
-class _Recorder(Observer):
-    """Keeps the estimates, and passes the progress on."""
-
-    def __init__(self, progress: Observer) -> None:
-        self._progress = progress
-        self._started = time.perf_counter()
-        self.estimates: list[tuple[float, Layout, Floats]] = []
-
-    def pass_began(self, number: int, rows: int, reason: str = "") -> None:
-        self._progress.pass_began(number, rows, reason)
-
-    def rows_read(self, task: int, rows: int) -> None:
-        self._progress.rows_read(task, rows)
-
-    def estimated(self, layout: Layout, theta: Floats) -> None:
-        self.estimates.append((time.perf_counter() - self._started, layout, theta))
-
-
-def compare_solvers(job: Job, progress: bool) -> Comparison:
-    fits, peaks, recorders = {}, {}, {}
-    with job.executor() as executor:
-        # Loading the kernels happens once, and would be charged to whichever solver ran first.
-        _warm_up()
-        executor.everywhere(_warm_up)
-        for solver in ("online", "batch"):
-            with watching(solver, progress) as observer, _peak_memory() as peak:
-                recorders[solver] = _Recorder(observer)
-                fits[solver] = job.solve(solver, executor, recorders[solver])
-            peaks[solver] = peak[0]
-        where = executor.description
-    (online, _), (batch, exact) = fits["online"], fits["batch"]
-    traces = {
-        solver: [
-            (seconds, _gap_on_the_way(layout, theta, batch, exact)) for seconds, layout, theta in recorder.estimates
-        ]
-        for solver, recorder in recorders.items()
-    }
-    return Comparison(online, batch, measure_gap(online.estimate, batch.estimate), peaks, traces, where)
-
-
-def _warm_up() -> None:
-    """A tiny fit that touches every kernel."""
-    table = {"y": np.arange(64) % 2, "x": np.sqrt(np.arange(64.0))}
-    Job(table, "y ~ x", Options(family="binomial", keep_rows=32, passes=1, threads=1)).fit(progress=False)
-
-
-def _gap_on_the_way(layout: Layout, theta: Floats, batch: Model, exact: Inference) -> float:
-    """A solver's layout only grows, so its last one serves for all its estimates."""
-    assert layout.centres is not None
-    assert batch.layout.centres is not None
-    theta = placed(padded(theta, layout.size), batch.layout.copy().merge(layout), batch.layout.size).copy()
-    theta[0] += (batch.layout.centres - layout.centres) @ theta[1 : layout.dense_size]
-    centres = np.array(exact.reporter.coding.centres)
-    return measure_gap(
-        replace(exact.estimate, centres=centres, centred=exact.reporter.coefficients(theta)), exact.estimate
-    )
-
-
-@contextmanager
-def _peak_memory() -> Iterator[list[int]]:
-    """Sample the summed resident memory of this process and its children. The peak is the list's one item."""
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    peak, ended = [0], threading.Event()
-
-    def watch() -> None:
-        while True:
-            with suppress(psutil.Error):
-                peak[0] = max(peak[0], sum(process.memory_info().rss for process in processes))
-            if ended.wait(0.02):
-                return
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield peak
-    finally:
-        ended.set()
-        watcher.join()

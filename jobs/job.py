@@ -1,36 +1,40 @@
 """A fit from end to end: the data, the budget, the executor and the solver."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from operator import methodcaller
-from typing import TYPE_CHECKING
 
-from fitonce.cluster.errors import ClusterError
+from fitonce.cluster.deployment import Deployment
+from fitonce.cluster.errors import ClusterError, Exhausted
 from fitonce.cluster.machine import usable_cores, usable_memory
-from fitonce.cluster.threads import Threads
+from fitonce.cluster.pool import Pool
+from fitonce.cluster.share import Share, sole_share
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.families import family_named
-from fitonce.pipeline.fitting import Method, run
+from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.fitting import Fitting, Outcomes, Result
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.formula_parser import parse_formula
-from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.plan import Budget, make_plan, parse_size
+from fitonce.pipeline.plan import Budget, Plan, Reserved, Room, Sizes, choose_sizes, make_plan
 from fitonce.pipeline.problem import Cost, Problem
-from fitonce.pipeline.scan import Executor, Observer
+from fitonce.pipeline.scan import Observer, OutOfTime, Scan
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
-
-if TYPE_CHECKING:
-    from fitonce.cluster.dask_cluster import DaskExecutor
+from fitonce.storage.order import shuffled
+from fitonce.storage.source import Chunk, Source
+from fitonce.storage.units import parse_size
 
 
 class Job:
-    """Everything that can be checked from metadata is checked on construction, before a worker starts."""
+    """Everything that can be checked from metadata is checked before a worker starts."""
 
-    def __init__(self, data: object, formula: str, options: Options) -> None:
-        source = open_source(data)
+    def __init__(self, data: object, formula: str, options: Options, opener: Callable[..., Source] = open_source):
+        self.source = source = opener(data)
         parsed = parse_formula(formula, source, options.weights, options.offset)
         chunks = source.chunks(used_columns(parsed.factors))
         if not chunks:
@@ -38,47 +42,85 @@ class Job:
         self.options = options
         self.problem = Problem(source.name, chunks, parsed, Cost(family_named(options.family), float(options.l2)))
         threads = int(options.threads or max(usable_cores(), options.workers or 1))
-        self._workers = int(options.workers or threads) if options.cluster == "local" else 0
-        if self._workers > threads:
-            raise InputError(f"--threads {threads} is too few for --workers {self._workers}: each worker needs one.")
+        workers = int(options.workers or threads) if options.cluster == "local" else 0
+        if workers > threads:
+            raise InputError(f"--threads {threads} is too few for --workers {workers}: each worker needs one.")
         self._budget = Budget(
             memory=usable_memory() if options.memory is None else parse_size(options.memory),
             threads=threads,
-            processes=self._workers,
+            processes=workers,
             is_stated=options.memory is not None,
             has_own_threads=options.cluster in (None, "local"),
         )
-        self.plan = make_plan(
-            self.problem, self._budget, options.keep_rows and int(options.keep_rows), options.solver == "online"
-        )
+
+    def sizes(self, solver: str, problem: Problem | None = None) -> Sizes:
+        keep_rows = self.options.keep_rows and int(self.options.keep_rows)
+        return choose_sizes(problem or self.problem, self._budget, keep_rows, solver == "online")
+
+    @cached_property
+    def plan(self) -> Plan:
+        """For running alone."""
+        return make_plan(self.problem, self._budget, self.sizes(self.options.solver))
 
     @contextmanager
-    def executor(self) -> Iterator["Threads | DaskExecutor"]:
-        if self.options.cluster is None:
-            with Threads(self.plan.threads) as threads:
-                yield threads
-            return
-        from fitonce.cluster.dask_cluster import joined_cluster, local_cluster
-
-        if self._workers:
-            cluster = local_cluster(self._workers, self.plan.threads // self._workers)
+    def alone(self) -> Iterator[Share]:
+        """All of the threads or the cluster that the options name."""
+        options, threads, workers = self.options, self.plan.threads, self._budget.processes
+        if options.cluster is None:
+            deployment = Deployment(kind="threads", threads_each=threads)
+        elif workers:
+            deployment = Deployment(kind="local", workers=workers, threads_each=-(-threads // workers))
         else:
-            cluster = joined_cluster(self.options.cluster)
-        with cluster as executor:
-            chunk = self.problem.chunks[0]
-            for worker, answer in executor.everywhere(methodcaller("is_visible"), chunk).items():
-                if answer is not True:
-                    raise ClusterError(f"Worker {worker} cannot see {chunk.file}. Put the data where all workers can.")
-            yield executor
+            deployment, threads = Deployment(kind="address", address=options.cluster), options.threads or 0
+        with deployment.open() as pool:
+            check_visible(pool, self.problem.chunks)
+            with sole_share(pool, threads or math.inf) as share:
+                yield share
 
     def fit(self, progress: bool) -> Model:
-        with self.executor() as executor, watching(self.options.solver, progress) as observer:
-            return self.solve(self.options.solver, executor, observer)[0]
+        with self.alone() as share, watching(self.options.solver, progress) as observer:
+            return self.solve(self.options.solver, share, observer).model
 
-    def solve(self, solver: str, executor: Executor, observer: Observer) -> tuple[Model, Inference]:
-        options = self.options
-        plan = (
-            self.plan if solver == options.solver else make_plan(self.problem, self._budget, None, solver == "online")
-        )
-        method = Method(solver, None if options.passes == "auto" else int(options.passes), int(options.seed))
-        return run(self.problem, method, plan, executor, observer)
+    def solve(
+        self,
+        solver: str,
+        share: Share,
+        observer: Observer,
+        reserved: Reserved | None = None,
+        chunks: Sequence[Chunk] | None = None,
+    ) -> Result:
+        """Fit all rows or these chunks, for as long as the options allow."""
+        problem = replace(self.problem, chunks=chunks) if chunks else self.problem
+        sizes, stint = self.sizes(solver, problem), share.stint(self.options.seconds)
+        fit = self.as_fit(solver, sizes, reserved or make_plan(problem, self._budget, sizes).room, problem)
+        scan = Scan(shuffled(problem.chunks, fit.seed), sizes.cuts, stint, observer, stint.deadline)
+        ((_, outcome),) = within_budget(Fitting({"fit": fit}, scan))
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome
+
+    def as_fit(self, solver: str, sizes: Sizes, room: Room | Reserved, problem: Problem | None = None) -> Fit:
+        passes = None if self.options.passes == "auto" else int(self.options.passes)
+        return Fit(problem or self.problem, solver, passes, int(self.options.seed), sizes.keep_rows, room)
+
+
+def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) -> Outcomes:
+    """The outcomes, which are partial if a limit is reached. `on_stop` then sees the state while it can be resumed."""
+    try:
+        yield from fitting.outcomes()
+        return
+    except OutOfTime:
+        limit = "time"
+    except Exhausted as exhausted:
+        limit = str(exhausted)
+    on_stop()
+    yield from fitting.best_so_far(limit)
+
+
+def check_visible(pool: Pool, chunks: Sequence[Chunk]) -> None:
+    for chunk in {chunk.file: chunk for chunk in (chunks[0], chunks[-1])}.values():
+        for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
+            if answer is not True:
+                cause = f" ({answer})" if isinstance(answer, Exception) else ""
+                mend = "Every worker needs the data under the same path, and the packages and credentials to read it."
+                raise ClusterError(f"Worker {worker} cannot see {chunk.file}{cause}. {mend}")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from fitonce.pipeline.families import family_named
-from fitonce.pipeline.plan import parse_size
 from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.units import parse_duration, parse_size
 
 SOLVERS = ("online", "batch")
 
@@ -21,6 +21,7 @@ class Options:
     l2: float = 0.0
     memory: int | str | None = None
     threads: int | None = None
+    time: float | str | None = None
     cluster: str | None = None
     workers: int | None = None
     keep_rows: int | None = None
@@ -47,3 +48,9 @@ class Options:
             raise InputError("--workers sizes a local cluster. Add --cluster local, or use --threads.")
         if self.memory is not None:
             parse_size(self.memory)
+        if self.time is not None:
+            parse_duration(self.time)
+
+    @property
+    def seconds(self) -> float:
+        return math.inf if self.time is None else parse_duration(self.time)

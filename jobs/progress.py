@@ -55,7 +55,7 @@ class ProgressBar(Observer):
     def rows_read(self, task: int, rows: int) -> None:
         with self._lock:
             more = rows - self._by_task.get(task, 0)
-            if not more:
+            if more <= 0:
                 return
             self._by_task[task] = rows
             self._done += more

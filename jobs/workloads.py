@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fitonce.cluster.machine import usable_cores
+from fitonce.cluster.share import sole_share
 from fitonce.cluster.threads import Threads
 from fitonce.jobs.progress import watching
 from fitonce.storage.errors import InputError, suggest
@@ -81,11 +82,15 @@ def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int
     def draw(model: Dense | Mixed, start: int) -> pa.Table:
         return pa.table(model.draw(np.random.default_rng([seed, start]), min(CHUNK_ROWS, rows - start)))
 
-    with Threads(min(2, usable_cores())) as threads, watching("generate", progress) as observer:
+    with (
+        Threads(min(2, usable_cores())) as threads,
+        sole_share(threads) as share,
+        watching("generate", progress) as observer,
+    ):
 
         def chunks() -> Iterator[pa.Table]:
             observer.pass_began(1, rows)
-            for number, chunk in enumerate(threads.map(draw, WORKLOADS[workload](), range(0, rows, CHUNK_ROWS))):
+            for number, chunk in enumerate(share.stint().map(draw, WORKLOADS[workload](), range(0, rows, CHUNK_ROWS))):
                 yield chunk
                 observer.rows_read(number, chunk.num_rows)
 

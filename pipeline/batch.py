@@ -1,22 +1,23 @@
 """The exact solver: damped Newton on the gradient and Hessian of all rows, one pass for each evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fitonce.pipeline import separation
-from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
-from fitonce.pipeline.plan import Plan
-from fitonce.pipeline.problem import Problem, Solution, changed
+from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
-from fitonce.pipeline.scan import Executor, Observer, Queue, Task
+from fitonce.pipeline.scan import Cursor, OutOfTime, Pace, Scan, Task, one_blas_thread
 from fitonce.pipeline.tally import Tally
+from fitonce.storage.source import Meter
 
 _TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
 _MOST_STEPS = 100
@@ -27,39 +28,56 @@ class _Request:
     family: Family
     layout: Layout
     theta: Floats | None  # None in the first pass.
-    block_rows: int
-    observer: Observer
+    pace: Pace
 
 
 @dataclass
-class _Sums:
+class Sums:
+    tally: Tally = field(default_factory=Tally)
+    loss: Quadratic = field(default_factory=Quadratic.zero)
+    expected: Expected = field(default_factory=Expected)
+
+
+@dataclass
+class Pass:
+    """A pass in progress."""
+
+    theta: Floats | None
+    sums: Sums = field(default_factory=Sums)
+    cursor: Cursor = field(default_factory=Cursor)
+
+
+@dataclass
+class BatchState:
     layout: Layout
-    tally: Tally
-    loss: Quadratic
-    expected: Expected
-
-    def add(self, other: "_Sums", theta: Floats | None) -> None:
-        places = self.layout.merge(other.layout)
-        self.tally.merge(other.tally, places, self.layout)
-        point = np.zeros(self.layout.size) if theta is None else theta
-        self.loss += other.loss.renumbered(places, point)
-        self.expected += other.expected.renumbered(places, self.layout.size)
+    first: Sums | None = None  # Of the pass that found the levels.
+    accepted: Sums | None = None  # At the lowest point so far, from which a resumed descent sets out.
+    reading: Pass | None = None
+    passes: int = 0
+    bytes_read: int = 0
+    seconds: float = 0.0
 
 
-def _sum_task(request: _Request, task: Task) -> _Sums:
-    family, theta = request.family, request.theta
-    encoder = Encoder(request.layout.copy(), family)
-    sums = _Sums(encoder.layout, encoder.tally, Quadratic.zero(), Expected())
-    for rows in task.blocks(encoder, request.block_rows, request.observer):
+@one_blas_thread
+def _sum_task(request: _Request, task: Task) -> tuple[Layout, Sums]:
+    family, theta, meter = request.family, request.theta, Meter()
+    encoder = Encoder(request.layout.copy(), family, meter)
+    sums = Sums(encoder.tally)
+    for batches in task.blocks(request.pace, meter):
+        rows = encoder.encode(batches)
+        batches.clear()
+        if rows is None:
+            continue
         if theta is None:
             sums.loss += _around_targets(rows, family, encoder.layout.size)
-            continue
-        if encoder.layout.size != len(theta):
+        elif encoder.layout.size != len(theta):
             raise changed(task.chunks[0].file)
-        eta = rows.predictor(theta)
-        sums.loss += Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, eta, rows.weight), theta)
-        sums.expected += Expected.of_rows(rows, family, eta, rows.weight, len(theta))
-    return sums
+        else:
+            eta = rows.predictor(theta)
+            sums.loss += Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, eta, rows.weight), theta)
+            sums.expected += Expected.of_rows(rows, family, eta, rows.weight, len(theta))
+        del rows
+    return encoder.layout, sums
 
 
 def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
@@ -71,23 +89,16 @@ def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
 
 
 class BatchSolver:
-    def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer) -> None:
-        self._problem, self._plan, self._executor, self._observer = problem, plan, executor, observer
-        self._layout = Layout.empty(problem.formula)
-        self.passes = 0
-        self.bytes_read = 0
+    def __init__(self, fit: Fit, scan: Scan, state: BatchState) -> None:
+        self._problem, self._room, self._scan, self._state = fit.problem, fit.room, scan, state
+        self._unfinished: tuple[Layout, Sums] | None = None  # From the task that met the deadline.
 
     def solve(self) -> Solution:
-        cost, layout = self._problem.cost, self._layout
-        first = self._read(None)
-        tally, structure, penalty = first.tally, first.loss.hessian, cost.penalty(layout.size)
-        self._problem.check_fittable(tally)
-        rough = finite_start(lambda _: first.loss.with_ridge(penalty), first.loss.point, first.loss.point)
-        pure = separation.pure_cells(cost, tally, layout)
-        basis = separation.basis(cost, layout, structure, pure)
-        free = basis & (pure == 0)
-        pushed = separation.PUSH * pure
-        read = Remembered(self._read)
+        state, cost, observer = self._state, self._problem.cost, self._scan.observer
+        first = state.first = state.first or self._read(None)
+        tally, structure, penalty = first.tally, first.loss.hessian, cost.penalty(state.layout.size)
+        theta, basis, pure = self._outset(first)
+        read = Remembered(self._sums_at)
 
         def objective(theta: Floats) -> Quadratic:
             if read(theta).tally.rows != tally.rows:
@@ -95,45 +106,99 @@ class BatchSolver:
             return read(theta).loss.with_ridge(penalty)
 
         def is_done(step: Step) -> bool:
-            self._observer.estimated(layout, step.end)
+            state.accepted = read(step.local.point)
+            observer.estimated(state.layout, step.end)
             dispersion = cost.dispersion(2 * step.local.value, tally.rows, tally)
             if cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
                 return step.decrement <= dispersion * tally.rows / 2
             is_small = step.decrement <= _TOLERANCE * dispersion
             return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
-        theta = batch_rule(rough, basis).end + pushed
-        self._observer.estimated(layout, theta)
-        step, is_converged = descend(objective, finite_start(objective, theta, pushed), free, is_done, _MOST_STEPS)
+        theta = state.accepted.loss.point if state.accepted else theta
+        observer.estimated(state.layout, theta)
+        start = finite_start(objective, theta, separation.PUSH * pure)
+        step, is_converged = descend(objective, start, basis & (pure == 0), is_done, _MOST_STEPS)
         last = read(step.local.point)
-        loss = last.loss.at(step.end) if is_converged else last.loss
-        flat = separation.flat_directions(loss.hessian, structure, free & cost.can_separate)
+        last = replace(last, loss=last.loss.at(step.end)) if is_converged else last
+        return self._solution(first, last, basis, pure, is_converged)
+
+    def best_so_far(self) -> Solution:
+        """At the lowest point that a whole pass has seen, or else at the rough start, where the loss is unknown."""
+        state = self._state
+        if not (first := state.first):
+            assert state.reading
+            if self._unfinished:
+                self._add(state.reading, *self._unfinished)
+            first = state.reading.sums
+        theta, basis, pure = self._outset(first)
+        rough = replace(first.loss.at(theta), value=np.nan, gradient=np.full(len(theta), np.nan))
+        last = state.accepted or Sums(first.tally, rough, Expected(np.nan, first.loss.hessian))
+        return self._solution(first, last, basis, pure, is_converged=False)
+
+    def _outset(self, first: Sums) -> tuple[Floats, Mask, Floats]:
+        """From the first pass: a start for the descent, the independent columns, and the signs of the pure cells."""
+        cost, layout = self._problem.cost, self._state.layout
+        self._problem.check_fittable(first.tally)
+        rough = finite_start(lambda _: first.loss.with_ridge(cost.penalty(layout.size)), *[first.loss.point] * 2)
+        pure = separation.pure_cells(cost, first.tally, layout)
+        basis = separation.basis(cost, layout, first.loss.hessian, pure)
+        return batch_rule(rough, basis).end + separation.PUSH * pure, basis, pure
+
+    def _solution(self, first: Sums, last: Sums, basis: Mask, pure: Floats, is_converged: bool) -> Solution:
+        can_separate = basis & (pure == 0) & self._problem.cost.can_separate
+        flat = separation.flat_directions(last.loss.hessian, first.loss.hessian, can_separate)
         return Solution(
-            layout=layout,
-            tally=tally,
-            loss=loss,
+            layout=self._state.layout,
+            tally=first.tally,
+            loss=last.loss,
             expected=last.expected,
-            structure=structure,
+            structure=first.loss.hessian,
             rank=int(basis.sum()),
             separated=separation.with_pure_cells(flat, pure),
             gradient_noise=None,
             is_converged=is_converged,
         )
 
-    def _read(self, theta: Floats | None) -> _Sums:
-        self.passes += 1
-        self._observer.pass_began(self.passes, self._problem.rows)
-        sums = _Sums(self._layout, Tally(), Quadratic.zero(), Expected())
-        queue = Queue(self._problem.chunks)
-        while queue:
-            # The first rows set the centres, which all other tasks must share.
-            tasks = queue.take(0, 0) if self._layout.centres is None else queue.take(np.inf, self._plan.task_rows)
-            at_once = self._plan.room.admit(1, self._layout)
-            request = _Request(
-                self._problem.cost.family, self._layout.copy(), theta, self._plan.block_rows, self._observer
-            )
-            for task, part in zip(tasks, self._executor.map(_sum_task, request, tasks, at_once), strict=True):
-                sums.add(part, theta)
-                self._observer.rows_read(task.number, task.rows)
-        self.bytes_read += sums.tally.meter.bytes_read
-        return sums
+    def _sums_at(self, theta: Floats) -> Sums:
+        accepted = self._state.accepted
+        return accepted if accepted and theta is accepted.loss.point else self._read(theta)
+
+    def _read(self, theta: Floats | None) -> Sums:
+        state, scan = self._state, self._scan
+        if not (state.reading and _is_same(state.reading.theta, theta)):
+            state.reading = Pass(theta)
+            state.passes += 1
+        reading, cursor = state.reading, state.reading.cursor
+        scan.observer.pass_began(state.passes, scan.rows)
+        scan.observer.rows_read(-1, cursor.rows)
+        while cursor.chunks < len(scan.chunks):
+            if not cursor.round:  # The first rows set the centres, which all other tasks must share.
+                sizes = (0, 0) if state.layout.centres is None else (scan.rows, scan.cuts.task_rows)
+                cursor.begin_round(scan.chunks, *sizes)
+            tasks, at_once = cursor.pending(scan.chunks), self._room.admit(1, state.layout)
+            request = _Request(self._problem.cost.family, state.layout.copy(), theta, scan.pace)
+            for task, (layout, sums) in zip(tasks, scan.executor.map(_sum_task, request, tasks, at_once), strict=True):
+                state.bytes_read += sums.tally.meter.bytes_read
+                if sums.tally.rows_read < task.rows:
+                    self._unfinished = layout, sums
+                    scan.observer.advanced(sums.tally.meter.bytes_read)
+                    raise OutOfTime
+                self._add(reading, layout, sums)
+                cursor.advance(task)
+                scan.observer.rows_read(task.number, task.rows)
+                scan.observer.advanced(sums.tally.meter.bytes_read)
+        state.reading = None
+        # A saved pass comes back with a copy of θ, and the descent knows its points by identity.
+        return reading.sums if theta is None else replace(reading.sums, loss=reading.sums.loss.at(theta))
+
+    def _add(self, reading: Pass, task_layout: Layout, part: Sums) -> None:
+        layout, sums = self._state.layout, reading.sums
+        places = layout.merge(task_layout)
+        sums.tally.merge(part.tally, places, layout)
+        sums.loss += part.loss.renumbered(places, np.zeros(layout.size) if reading.theta is None else reading.theta)
+        sums.expected += part.expected.renumbered(places, layout.size)
+
+
+def _is_same(saved: Floats | None, theta: Floats | None) -> bool:
+    """But for rounding, which can differ between the machine that saved a pass and the one that resumes it."""
+    return saved is theta if saved is None or theta is None else np.allclose(saved, theta, rtol=1e-12, atol=0)

@@ -1,18 +1,19 @@
 """From batches of columns to rows that can be fitted, with every check on their values."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.design import NO_VALUES, Design, Rows
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.formula import Factor
+from fitonce.pipeline.formula import Factor, used_columns
 from fitonce.pipeline.frame import Cell, Frame
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import InputError
-from fitonce.storage.source import Batch
+from fitonce.storage.source import Batch, Meter
 
 _EVENT_WORDS = {"1", "t", "true", "y", "yes"}
 _OTHER_WORDS = {"-1", "0", "f", "false", "n", "no"}
@@ -34,10 +35,11 @@ def build_design(frame: Frame, layout: Layout, find: Callable[[int, Sequence[Cel
 class Encoder:
     """Encodes one task's batches, growing its layout and its tally."""
 
-    def __init__(self, layout: Layout, family: Family) -> None:
+    def __init__(self, layout: Layout, family: Family, meter: Meter) -> None:
         self.layout = layout
         self.family = family
-        self.tally = Tally()
+        self.tally = Tally(meter=meter)
+        self._columns = set(used_columns(layout.formula.factors))
 
     def encode(self, batches: Sequence[Batch]) -> Rows | None:
         """The usable rows of these batches, or None if there are none."""
@@ -52,7 +54,10 @@ class Encoder:
 
     def _encode(self, batch: Batch) -> Rows | None:
         formula = self.layout.formula
-        frame = Frame(batch)
+        # A shared scan brings other fits' columns too, whose missing values are no concern of this one.
+        frame = Frame(
+            replace(batch, columns={name: batch.columns[name] for name in batch.columns if name in self._columns})
+        )
         complete = frame.rows
         if formula.weights and frame.rows:
             weight = frame.numbers(formula.weights)

@@ -1,85 +1,113 @@
-"""Running a solver for as many passes as it needs, and writing up the result."""
+"""Running a solver for as many passes as it needs, or for as long as it may."""
 
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from threadpoolctl import threadpool_limits
-
-from fitonce.pipeline.batch import BatchSolver
+from fitonce.pipeline.batch import BatchSolver, BatchState
+from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.inference import Inference, infer
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.online.solver import OnlineSolver
-from fitonce.pipeline.plan import Plan
-from fitonce.pipeline.problem import Problem, Solution
-from fitonce.pipeline.record import USABLE_GAP
-from fitonce.pipeline.scan import Executor, Observer
-from fitonce.storage.errors import abridge
+from fitonce.pipeline.online.solver import OnlineSolver, OnlineState
+from fitonce.pipeline.problem import NoModel, Solution
+from fitonce.pipeline.scan import Cursor, Scan, one_blas_thread
+from fitonce.pipeline.write_up import write_up
+from fitonce.storage.errors import InputError
 
 _GOOD_GAP = 0.002
 _MOST_AUTO_PASSES = 5
 
+State = OnlineState | BatchState
+
+
+class TooEarly(NoModel):
+    """A budget ran out while the rows read had no model yet."""
+
 
 @dataclass(frozen=True)
-class Method:
-    solver: str
-    passes: int | None  # None: as many as the estimated gap calls for.
-    seed: int
+class Result:
+    model: Model
+    inference: Inference
 
 
-def run(
-    problem: Problem, method: Method, plan: Plan, executor: Executor, observer: Observer
-) -> tuple[Model, Inference]:
-    started = time.perf_counter()
-    is_online = method.solver == "online"
-    solver: OnlineSolver | BatchSolver
-    with threadpool_limits(1):  # The executor's threads are the whole budget.
-        if is_online:
-            solver = OnlineSolver(problem, plan, executor, observer, method.seed)
-        else:
-            solver = BatchSolver(problem, plan, executor, observer)
-        solution = solver.solve()
-        inference = infer(solution, problem.cost)
-        while isinstance(solver, OnlineSolver) and (
-            reason := _reason_to_go_on(method, solver.passes, solution, inference)
-        ):
-            solution = solver.refine(solution, reason)
-            inference = infer(solution, problem.cost)
-    formula, family, tally, estimate = problem.formula, problem.cost.family, solution.tally, inference.estimate
-    event = tally.classes.get(True)
-    model = Model(
-        formula=formula.text,
-        family=family.name,
-        link=family.link,
-        weights=formula.weights.name if formula.weights else None,
-        offset=formula.offset.name if formula.offset else None,
-        l2=problem.cost.l2,
-        solver=method.solver,
-        seed=method.seed if is_online else None,
-        keep_rows=plan.keep_rows if is_online else None,
-        event=f"{formula.response.name} is {event[0]}" if event else None,
-        reference_levels=inference.reporter.coding.references,
-        rows=tally.rows,
-        rows_dropped=tally.dropped,
-        missing=dict(tally.missing),
-        rows_without_weight=tally.weightless,
-        deviance=max(0.0, 2 * solution.loss.value),
-        dispersion=inference.dispersion,
-        passes=solver.passes,
-        bytes_read=solver.bytes_read,
-        seconds=time.perf_counter() - started,
-        estimated_gap=inference.estimated_gap,
-        converged=solution.is_converged and not (estimate.is_separated | estimate.is_aliased).all(),
-        warnings=_warnings(problem, solution, inference, solver.passes, is_online),
-        estimate=estimate,
-        layout=solution.layout,
-        theta=inference.theta,
-    )
-    return model, inference
+Outcomes = Iterator[tuple[str, Result | InputError]]  # By the fit's name.
 
 
-def _reason_to_go_on(method: Method, passes: int, solution: Solution, inference: Inference) -> str:
-    if method.passes is not None:
-        return f"Pass {passes + 1} of {method.passes}." if passes < method.passes else ""
+class Fitting:
+    """One batch fit, or any number of online fits with one seed, from their start or from a saved state."""
+
+    def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: State | None = None) -> None:
+        self._fits, self._scan = fits, scan
+        fit = next(iter(fits.values()))
+        if state is None:
+            state = (
+                OnlineState.initial(fits) if fit.solver == "online" else BatchState(Layout.empty(fit.problem.formula))
+            )
+        self._state, self._started = state, time.perf_counter() - state.seconds
+        self._solver = (
+            OnlineSolver(fits, scan, state) if isinstance(state, OnlineState) else BatchSolver(fit, scan, state)
+        )
+
+    @property
+    def state(self) -> State:
+        self._state.seconds = time.perf_counter() - self._started
+        return self._state
+
+    def outcomes(self) -> Outcomes:
+        """Each fit's result or fault, as soon as it is known. A fault in the reading is raised: it is everyone's."""
+        with one_blas_thread:
+            if isinstance(self._solver, BatchSolver):
+                (name,) = self._fits
+                yield name, self._result(name, self._solver.solve())
+            else:
+                yield from self._passes(self._solver)
+
+    def best_so_far(self, limit: str) -> Outcomes:
+        """Once `outcomes` was stopped by the named limit: a partial model for each fit that it had not yielded."""
+        solver, state = self._solver, self._state
+        for name in list(state.members if isinstance(state, OnlineState) else self._fits):
+            try:
+                with one_blas_thread:
+                    solution = solver.best_so_far(name) if isinstance(solver, OnlineSolver) else solver.best_so_far()
+                    result = self._result(name, solution, limit)
+            except NoModel as fault:
+                yield name, TooEarly(f"The {limit} ran out before the rows read gave a model. So far: {fault}")
+            except InputError as fault:
+                yield name, fault
+            else:
+                yield name, result
+
+    def _passes(self, solver: OnlineSolver) -> Outcomes:
+        state, reason = self._state, ""
+        assert isinstance(state, OnlineState)
+        while state.members:
+            yield from solver.read(reason)
+            for name in list(state.members):
+                outcome: Result | InputError
+                try:
+                    solution = solver.solution(name)
+                    outcome = self._result(name, solution)
+                    if cause := _reason_to_go_on(self._fits[name], state.passes, solution, outcome.inference):
+                        reason = cause if len(self._fits) == 1 else f"{name}: {cause}"
+                        solver.refine(name, solution)
+                        continue
+                except InputError as fault:
+                    outcome = fault
+                del state.members[name]
+                yield name, outcome
+            state.passes, state.cursor = state.passes + 1, Cursor()
+
+    def _result(self, name: str, solution: Solution, limit: str = "") -> Result:
+        fit = self._fits[name]
+        inference, state = infer(solution, fit.problem.cost), self.state
+        model = write_up(fit, solution, inference, state.passes, state.bytes_read, state.seconds, limit)
+        return Result(model, inference)
+
+
+def _reason_to_go_on(fit: Fit, passes: int, solution: Solution, inference: Inference) -> str:
+    if fit.passes is not None:
+        return f"Pass {passes + 1} of {fit.passes}." if passes < fit.passes else ""
     if passes >= _MOST_AUTO_PASSES:
         return ""
     if not inference.estimated_gap <= _GOOD_GAP:
@@ -87,33 +115,3 @@ def _reason_to_go_on(method: Method, passes: int, solution: Solution, inference:
     if not solution.is_separation_sure:
         return "Some coefficients look separated in the kept sample: reading the data again to make sure."
     return ""
-
-
-def _warnings(problem: Problem, solution: Solution, inference: Inference, passes: int, is_online: bool) -> list[str]:
-    estimate, warnings = inference.estimate, solution.tally.meter.warnings(problem.name)
-    if estimate.is_aliased.any():
-        warnings.append(
-            f"Collinear with earlier columns, so left out (aliased): "
-            f"{abridge(estimate.names_where(estimate.is_aliased), 20)}. "
-            "If a column's mean dwarfs its spread, as with years "
-            "or timestamps in a power or an interaction, subtract a typical value first: I(year - 2020)."
-        )
-    if estimate.is_separated.any():
-        warnings.append(
-            f"Separated, so without a finite estimate or a standard error: "
-            f"{abridge(estimate.names_where(estimate.is_separated), 20)}. They predict some rows' "
-            f"{problem.formula.response.name} perfectly. A penalty such as --l2 1 gives them finite values."
-        )
-    if not solution.is_separation_sure:
-        warnings.append("Some of this separation was seen in the kept sample alone. --solver batch makes sure.")
-    if problem.cost.family.has_dispersion and solution.tally.rows <= (~estimate.is_aliased).sum():
-        warnings.append("There are no more rows than coefficients, so the standard errors are unknown.")
-    if not solution.is_converged:
-        warnings.append(f"The solver did not converge in {passes} passes. A penalty such as --l2 1 may help.")
-    if not inference.estimated_gap <= USABLE_GAP:
-        mend = " Allow more --passes, raise --keep-rows, or use --solver batch." if is_online else ""
-        warnings.append(
-            f"The estimated gap is {inference.estimated_gap:.2g}, above {USABLE_GAP}: these coefficients are not yet "
-            f"those of the exact fit.{mend}"
-        )
-    return warnings

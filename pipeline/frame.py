@@ -38,7 +38,7 @@ class Frame:
         self.rows = batch.rows
         self.missing: dict[str, int] = {}
         self.positions: Indices | None = None  # Where the remaining rows stand in the batch, once any is gone.
-        self._first_row = batch.first_row
+        self._first_row, self._offsets = batch.first_row, batch.offsets
         self._columns = dict(batch.columns)
         self._numbers: dict[str, Floats] = {}
         floats = [name for name, column in self._columns.items() if pa.types.is_floating(column.type)]
@@ -71,6 +71,7 @@ class Frame:
     def place(self, row: int) -> str:
         """Where a remaining row is in its file, counted from 1."""
         position = row if self.positions is None else int(self.positions[row])
+        position = position if self._offsets is None else int(self._offsets[position])
         return f"row {self._first_row + position + 1:,} of {self.file}"
 
     def refuse(self, wrong: Mask, factor: Factor, values: Floats, reason: str) -> None:

@@ -61,7 +61,7 @@ def infer(solution: Solution, cost: Cost) -> Inference:
 
     information = loss.hessian if family.is_canonical else solution.expected.information
     inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
-    pearson = max(0.0, 2 * loss.value) if family.is_quadratic else solution.expected.pearson
+    pearson = max(2 * loss.value, 0.0) if family.is_quadratic else solution.expected.pearson
     degrees = tally.rows - int(reporter.is_estimable.sum())
     dispersion = 1.0 if not family.has_dispersion else pearson / degrees if degrees > 0 else np.nan
 

@@ -16,6 +16,10 @@ from fitonce.pipeline.frame import Cell
 from fitonce.storage.errors import InputError
 
 
+class TooManyLevels(InputError):
+    """The layout outgrew the columns that it was given memory for."""
+
+
 @dataclass
 class Layout:
     formula: Formula
@@ -70,7 +74,7 @@ class Layout:
         columns.update(zip(new, range(size, size + len(new)), strict=True))
         if self.size > self.most_columns:
             widest = max(range(len(self.cells)), key=lambda term: len(self.cells[term]))
-            raise InputError(
+            raise TooManyLevels(
                 f"{self.formula.categorical_terms[widest].name} has at least {len(self.cells[widest]):,} levels, and "
                 f"the memory budget has room for {self.most_columns:,} coefficients. Leave it out if it is an id, "
                 "group its levels, or raise --memory."

@@ -19,7 +19,7 @@ from fitonce.storage.atomic import replacing
 from fitonce.storage.errors import InputError, reading
 
 FORMAT = "fitonce model"
-VERSION = 1
+VERSION = 2  # Version 1 lacks the record's `partial`.
 _MAY_BE_NAN = ("deviance", "dispersion", "estimated_gap")
 
 

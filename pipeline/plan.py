@@ -5,32 +5,46 @@ alone. The budget sets the default of `keep_rows`, the tasks that run at once, a
 """
 
 import math
-import re
 from bisect import bisect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from functools import partial
+from typing import NamedTuple
 
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
 from fitonce.storage.errors import InputError
+from fitonce.storage.units import MIB, format_size
 
-MIB = 1 << 20
 _SAMPLE_BYTES = 16 * MIB
 _BLOCK_BYTES = 32 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
 _MOST_LANES = 16
+_MOST_TASKS = 1 << 14  # In a calm pass. Each costs the scheduler and the coordinator some milliseconds.
 _OPENING_ROWS = 1 << 20  # The first task runs alone, so it mixes no more chunks than hold about this many rows.
 _LEAST_DEFAULT_KEEP_ROWS = 1000
 _FEWEST_KEEP_ROWS = 100  # From fewer, the estimated gap cannot be trusted.
 _ROOM_FOR_LEVELS = 100  # Cells yet to be found, which a budget must hold before it is spent on more threads.
 
-_PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
+
+class _Copies(NamedTuple):
+    """Of an array that each fit has: how many every fit holds, and how many more the one at work."""
+
+    held: int
+    working: int
+
+    def of(self, sizes: Sequence[int]) -> int:
+        return self.held * sum(sizes) + self.working * max(sizes)
+
+
+PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
 _WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
-_SAMPLE_COPIES = 6  # Up to three samples' worth is pooled, and then joined.
-_MATRICES = 8  # Of coefficients by coefficients, held by the coordinator during a pass.
-_MATRICES_PER_TASK = 10
-_MATRICES_TO_FINISH = 24  # For the last solve and the covariance, when no task runs.
+_SAMPLES = _Copies(3, 3)  # Up to three samples' worth is pooled, and then joined.
+_MATRICES = _Copies(6, 2)  # Of coefficients by coefficients, at the coordinator during a pass.
+_MATRICES_PER_TASK = _Copies(6, 4)
+_MATRICES_ON_THE_WAY = 4
+_MATRICES_TO_FINISH = 16  # For the last solve and the covariance, when no task runs.
 
 
 @dataclass(frozen=True)
@@ -41,21 +55,42 @@ class Budget:
     is_stated: bool = True  # False if `memory` is merely the machine's.
     has_own_threads: bool = True  # False on a cluster that others started, whose memory is not counted.
 
+    @property
+    def baseline(self) -> int:
+        return PROCESS_BYTES * (1 + self.processes)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes of resident memory that the parts of a scan take, the loaded libraries aside."""
+
+    samples: tuple[int, ...]  # The kept rows of each fit that the scan serves.
+    block: int
+    lane: int
+    travels: bool  # Whether tasks and results pass between processes, and so are in both for a while.
+
+    def task(self, lanes: int, columns: Sequence[int]) -> int:
+        matrices = [8 * count**2 for count in columns]
+        own = self.block + lanes * self.lane + sum(self.samples) + _MATRICES_PER_TASK.of(matrices)
+        return own + self.travels * (sum(self.samples) + _MATRICES_ON_THE_WAY * sum(matrices))
+
+    def needed(self, tasks: int, lanes: int, columns: Sequence[int]) -> int:
+        """With so many columns in each fit. The fits take turns, so only the largest one's working copies count."""
+        matrices = [8 * count**2 for count in columns]
+        held = _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
+        return held + max(tasks * self.task(lanes, columns), _MATRICES_TO_FINISH * max(matrices))
+
 
 @dataclass(frozen=True)
 class Room:
-    """The memory budget, and the bytes of resident memory that the parts of a fit take."""
+    """A budget that one fit has to itself. It gives up threads as levels are found, to hold more columns."""
 
     budget: Budget
-    fixed: int
-    task: int
-    lane: int
+    footprint: Footprint
 
     def needed(self, tasks: int, lanes: int, columns: int) -> int:
         counted = tasks if self.budget.has_own_threads else 0
-        matrix = 8 * columns**2
-        reading = _MATRICES * matrix + counted * (self.task + lanes * self.lane + _MATRICES_PER_TASK * matrix)
-        return self.fixed + max(reading, _MATRICES_TO_FINISH * matrix)
+        return self.budget.baseline + self.footprint.needed(counted, lanes, [columns])
 
     def tasks_at_once(self, lanes: int, columns: int) -> int:
         """How many of the threads can be busy, with space left for some more levels. At least one."""
@@ -76,24 +111,61 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Plan:
-    keep_rows: int
+class Reserved:
+    """Room for so many columns, set aside in a budget that other fits share."""
+
+    columns: int
+
+    def admit(self, lanes: int, layout: Layout) -> None:
+        layout.most_columns = self.columns
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """How a pass is cut up."""
+
     block_rows: int
     task_rows: int
     lanes: int  # Chunks that a task reads side by side, while the data looks sorted.
     opening_lanes: int
+
+    @staticmethod
+    def shared(all_cuts: Sequence["Cuts"]) -> "Cuts":
+        """For one scan that serves several fits: as finely cut and as well mixed as any of them would be."""
+        block_rows, task_rows, lanes, opening_lanes = zip(*map(astuple, all_cuts), strict=True)
+        return Cuts(min(block_rows), min(task_rows), max(lanes), max(opening_lanes))
+
+
+class Sizes(NamedTuple):
+    keep_rows: int
+    cuts: Cuts
+    footprint: Footprint
+
+
+@dataclass(frozen=True)
+class Plan:
+    sizes: Sizes
     threads: int
     room: Room
 
 
-def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Plan:
-    """Choose the sizes, with fewer threads if that is what fits. Raises InputError if nothing does."""
+def make_plan(problem: Problem, budget: Budget, sizes: Sizes) -> Plan:
+    """For a fit with the budget to itself: fewer threads if that is what fits. Raises InputError if nothing does."""
+    formula, room = problem.formula, Room(budget, sizes.footprint)
+    columns = 1 + len(formula.numeric_terms) + _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
+    if (need := room.needed(1, sizes.cuts.lanes, columns)) > budget.memory:
+        kept = min(sizes.keep_rows, problem.rows) if any(sizes.footprint.samples) else 0
+        raise _too_small(budget, need, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
+    return Plan(sizes, max(budget.processes, room.tasks_at_once(1, columns)), room)
+
+
+def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Sizes:
+    """The budget only sets the default of `keep_rows`."""
     formula, rows = problem.formula, problem.rows
     is_sampled = is_online and not problem.cost.family.is_quadratic
     row_bytes = 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6)
-    baseline = _PROCESS_BYTES * (1 + budget.processes)
     if keep_rows is None:
-        affordable = (budget.memory - baseline) // 32 if budget.is_stated else _SAMPLE_BYTES
+        affordable = (budget.memory - budget.baseline) // 32 if budget.is_stated else _SAMPLE_BYTES
         keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(_SAMPLE_BYTES, affordable) // (row_bytes + _WORKING_BYTES // 4))
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
@@ -107,43 +179,20 @@ def make_plan(problem: Problem, budget: Budget, keep_rows: int | None, is_online
         lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * sample_bytes), 12 * _SAMPLE_BYTES)
         lanes = max(1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(open_bytes, 1)))
     block_bytes = min(block_rows, rows) * (8 * len(used_columns(formula.factors)) + row_bytes // 2 + _WORKING_BYTES)
-    room = Room(budget, baseline + _SAMPLE_COPIES * sample_bytes, block_bytes + sample_bytes, open_bytes)
-    columns = 1 + len(formula.numeric_terms) + _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
-    if (need := room.needed(1, lanes, columns)) > budget.memory:
-        raise _too_small(budget, need, baseline, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
-    return Plan(
-        keep_rows=keep_rows,
+    cuts = Cuts(
         block_rows=block_rows,
-        task_rows=min(4 * _MOST_BLOCK_ROWS, rows // 32),
+        task_rows=min(max(4 * _MOST_BLOCK_ROWS, rows // _MOST_TASKS), rows // 32),
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
-        threads=max(budget.processes, room.tasks_at_once(1, columns)),
-        room=room,
     )
+    return Sizes(keep_rows, cuts, Footprint((sample_bytes,), block_bytes, open_bytes, budget.processes > 0))
 
 
-def _too_small(budget: Budget, need: int, baseline: int, can_keep_fewer: bool) -> InputError:
+def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:
     limit = "The memory budget is" if budget.is_stated else "This machine has"
     mends = ["Raise --memory" if budget.is_stated else "Use a larger machine"]
     mends += ["keep fewer rows"] * can_keep_fewer + ["use fewer workers"] * (budget.processes > 1)
     return InputError(
         f"{limit} {format_size(budget.memory)}, but this fit needs {math.ceil(need / MIB)} MiB, of which the loaded "
-        f"libraries take {baseline // MIB} MiB. {', '.join(mends)}, or fit fewer columns."
+        f"libraries take {budget.baseline // MIB} MiB. {', '.join(mends)}, or fit fewer columns."
     )
-
-
-def parse_size(size: int | str) -> int:
-    """Bytes from a number or from text such as `768MiB` or `2 GB`. A bare `2G` is binary, as in SLURM."""
-    found = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(?:([kmgt])(ib?|b)?|b)?\s*", str(size).lower())
-    if not found:
-        raise InputError(f"Cannot read {size!r} as an amount of memory. Write it like 768MiB or 2GB.")
-    number, prefix, unit = found.groups()
-    return int(float(number) * (1000 if unit == "b" else 1024) ** ("kmgt".index(prefix) + 1 if prefix else 0))
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.{0 if unit == 'B' or size >= 100 else 1}f} {unit}"
-        size /= 1024
-    return f"{size:,.1f} TiB"

@@ -35,10 +35,7 @@ class Scoring:
     chunks: Sequence[Chunk] = field(init=False)
 
     def __post_init__(self) -> None:
-        if self.policy not in UNSEEN_POLICIES:
-            raise InputError(
-                f"Unknown policy {self.policy!r} for unseen levels. {suggest(self.policy, UNSEEN_POLICIES)}"
-            )
+        check_policy(self.policy)
         binder = Binder(self.source)
         for factor in self.layout.formula.features:
             if binder.kind(factor.expression, factor.name) in (Kind.TEXT, Kind.TIME) and not factor.is_categorical:
@@ -46,6 +43,13 @@ class Scoring:
         # A model with an intercept alone still needs the number of rows.
         columns = used_columns(self.layout.formula.features) or next(iter(self.source.columns.values()))[:1]
         self.chunks = self.source.chunks(columns)
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes the batches take while they are read and scored."""
+        formula = self.layout.formula
+        row_bytes = 16 * (len(used_columns(formula.features)) + len(formula.terms) + 8)
+        return max((chunk.memory + min(chunk.rows, _BATCH_ROWS) * row_bytes for chunk in self.chunks), default=0)
 
     def batches(self) -> Iterator[Floats]:
         """The means, in the source's order, with NaN where there is none."""
@@ -97,6 +101,11 @@ class Scoring:
             f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
             for term, count in self.unseen.items()
         ] + self.meter.warnings(self.source.name)
+
+
+def check_policy(policy: str) -> None:
+    if policy not in UNSEEN_POLICIES:
+        raise InputError(f"Unknown policy {policy!r} for unseen levels. {suggest(policy, UNSEEN_POLICIES)}")
 
 
 def _retyped(name: str, file: str, was_text: bool) -> InputError:

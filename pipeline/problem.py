@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,6 +42,10 @@ class Cost:
         return max(statistic / max(degrees, 1), least)
 
 
+class NoModel(InputError):
+    """The rows are sound, but too few or too alike to have a model."""
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -48,7 +53,7 @@ class Problem:
     formula: Formula
     cost: Cost
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
@@ -57,10 +62,10 @@ class Problem:
         if not tally.rows:
             causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
             causes += [f"{tally.weightless:,} have zero weight or exposure"] if tally.weightless else []
-            raise InputError(f"None of the {tally.dropped:,} rows of {self.name} can be used: {abridge(causes)}.")
+            raise NoModel(f"None of the {tally.dropped:,} rows of {self.name} can be used: {abridge(causes)}.")
         for extreme, counts in zip(self.cost.family.extremes, tally.cell_rows[1:], strict=True):
             if extreme is not None and counts[0] == tally.rows:
-                raise InputError(
+                raise NoModel(
                     f"{self.formula.response.name} is {extreme:g} in all {tally.rows:,} usable rows of {self.name}, "
                     f"so no {self.cost.family.name} model has a finite fit. Check the response."
                 )

@@ -1,6 +1,6 @@
 """The facts of a fit: what was asked, what was read, and how far to trust the result."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from fitonce.pipeline.frame import Level
 
@@ -32,11 +32,12 @@ class Record:
     estimated_gap: float
     converged: bool
     warnings: list[str]
+    partial: bool = field(default=False, kw_only=True)  # Whether a budget stopped the solver early.
 
     @property
     def is_usable(self) -> bool:
-        """Whether the solver converged, to an estimated gap of at most 0.01."""
-        return self.converged and self.estimated_gap <= USABLE_GAP
+        """Whether the solver ran to its end and converged, to an estimated gap of at most 0.01."""
+        return self.converged and not self.partial and self.estimated_gap <= USABLE_GAP
 
     def record(self) -> "Record":
-        return Record(**{field.name: getattr(self, field.name) for field in fields(Record)})
+        return Record(**{fact.name: getattr(self, fact.name) for fact in fields(Record)})

@@ -1,20 +1,21 @@
 """How a pass is cut into tasks, where they run, and who is told."""
 
-from collections import deque
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
+from threadpoolctl import ThreadpoolController
 
+from fitonce.pipeline.allocator import reuse_freed_memory
 from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.design import Rows
-from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.plan import Cuts
 from fitonce.storage.order import interleaved
-from fitonce.storage.source import Chunk
-
-_REUSED_BYTES = 12 << 20
+from fitonce.storage.setting import Setting
+from fitonce.storage.source import Batch, Chunk, Meter
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -29,7 +30,19 @@ class Executor(Protocol):
         items: Sequence[Item],
         at_once: int | None = None,
     ) -> Iterator[Result]:
-        """Yield function(shared, item) in the items' order, with few results held, or no more than `at_once`."""
+        """Yield function(shared, item) in the items' order, with few results held, or no more than `at_once`.
+
+        It may raise to stop the work. A solver's state is whole whenever it awaits a result, and can then be saved.
+        """
+
+
+class OutOfTime(Exception):
+    """A task met the deadline, and left rows unread. The solver's state does not include that task."""
+
+
+_libraries = cache(ThreadpoolController)
+# Each task is one thread of the budget, so BLAS may start none of its own.
+one_blas_thread = Setting(lambda: _libraries().limit(limits=1))
 
 
 class Observer:
@@ -41,11 +54,45 @@ class Observer:
     def rows_read(self, task: int, rows: int) -> None:
         """A task of this pass has read this many rows so far. Called from any thread."""
 
+    def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
+        """A task that read so many bytes is now part of the solver's state, which is whole and may be saved.
+
+        At a milestone it must be saved, if it ever is: the fits of a shared scan are about to part.
+        """
+
     def estimated(self, layout: Layout, theta: Floats) -> None:
         """The solver has a new estimate."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Observer, ()  # A worker in another process has nobody to tell.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The chunks of a pass, in the order in which it visits them, and the means to read them."""
+
+    chunks: Sequence[Chunk]
+    cuts: Cuts
+    executor: Executor
+    observer: Observer
+    deadline: float = math.inf  # In seconds since the epoch, which workers on other machines can tell too.
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+    @property
+    def pace(self) -> "Pace":
+        return Pace(self.cuts.block_rows, self.observer, self.deadline)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What every task is told about reading."""
+
+    block_rows: int
+    observer: Observer
+    deadline: float
 
 
 @dataclass(frozen=True)
@@ -60,42 +107,46 @@ class Task:
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
-    def blocks(self, encoder: Encoder, block_rows: int, observer: Observer) -> Iterator[Rows]:
-        # Freeing one large block makes glibc keep freed memory up to that size, where it would otherwise hand each
-        # temporary array back to the system and fault its pages in again. The block is never touched.
-        np.empty(_REUSED_BYTES, np.uint8)
+    def blocks(self, pace: Pace, meter: Meter) -> Iterator[list[Batch]]:
+        """At least one block, and none begun after the deadline. A taker may empty a block to free its memory."""
+        reuse_freed_memory()
         done = 0
-        for batches in interleaved(self.chunks, self.lanes, block_rows, encoder.tally.meter):
+        for batches in interleaved(self.chunks, self.lanes, pace.block_rows, meter):
             done += sum(batch.rows for batch in batches)
-            rows = encoder.encode(batches)
-            batches.clear()
-            if rows is not None:
-                yield rows
-            del rows
-            observer.rows_read(self.number, done)
+            yield batches
+            pace.observer.rows_read(self.number, done)
+            if time.time() > pace.deadline:
+                return
 
 
-class Queue:
-    """The chunks that a pass has yet to read."""
+@dataclass
+class Cursor:
+    """How far a pass has come: what it has merged, and the tasks of the present round that it has not."""
 
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self._chunks = deque(chunks)
-        self._tasks = 0
-        self.rows_taken = 0
+    chunks: int = 0
+    rows: int = 0
+    tasks: int = 0
+    round: list[int] = field(default_factory=list)  # The number of chunks in each task.
+    lanes: int = 1
 
-    def __bool__(self) -> bool:
-        return bool(self._chunks)
-
-    def take(self, rows: float, task_rows: int, lanes: int = 1) -> list[Task]:
+    def begin_round(self, chunks: Sequence[Chunk], rows: float, task_rows: int, lanes: int = 1) -> None:
         """Tasks for at least `rows` rows, each with at least `task_rows` rows and `lanes` chunks, while they last."""
-        tasks: list[Task] = []
-        goal = self.rows_taken + rows
-        while self._chunks and (not tasks or self.rows_taken < goal):
-            chunks: list[Chunk] = []
-            task_goal = self.rows_taken + task_rows
-            while self._chunks and (len(chunks) < lanes or self.rows_taken < task_goal):
-                chunks.append(self._chunks.popleft())
-                self.rows_taken += chunks[-1].rows
-            tasks.append(Task(self._tasks, tuple(chunks), lanes))
-            self._tasks += 1
+        self.lanes, position, taken = lanes, self.chunks, 0
+        while position < len(chunks) and (not self.round or taken < rows):
+            start, goal = position, taken + task_rows
+            while position < len(chunks) and (position - start < lanes or taken < goal):
+                taken += chunks[position].rows
+                position += 1
+            self.round.append(position - start)
+
+    def pending(self, chunks: Sequence[Chunk]) -> list[Task]:
+        tasks, start = [], self.chunks
+        for number, count in enumerate(self.round, self.tasks):
+            tasks.append(Task(number, tuple(chunks[start : start + count]), self.lanes))
+            start += count
         return tasks
+
+    def advance(self, task: Task) -> None:
+        self.chunks += self.round.pop(0)
+        self.rows += task.rows
+        self.tasks += 1

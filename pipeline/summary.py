@@ -22,6 +22,8 @@ def summarise(record: Record, estimate: Estimate) -> str:
     fit = f"{about}{_number(record.deviance, 7)} on {degrees:,} degrees of freedom"
     if has_dispersion:
         fit += f"; dispersion {_number(record.dispersion)}"
+    if record.partial and np.isnan(record.deviance):
+        fit = "Unknown"
     sections = [
         labelled(heading(record)),
         _table(estimate, degrees if has_dispersion else None),
@@ -74,6 +76,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def verdict(record: Record) -> str:
     """One line on the passes made and the distance from the exact fit."""
     passes = f"{record.passes} pass{'es' * (record.passes != 1)} over the data in {record.seconds:.1f} s"
+    if record.partial:
+        gap = f"estimated gap {explain_gap(record.estimated_gap)}" if record.estimated_gap >= 0 else "gap unknown"
+        return f"PARTIAL: stopped in pass {record.passes} after {record.seconds:.1f} s; {gap}."
     if record.solver == "batch":
         outcome = "converged: this is the exact fit" if record.converged else "did NOT converge"
         gap = f"below {_EXACT:g}" if record.estimated_gap < _EXACT else f"{record.estimated_gap:.1g}"

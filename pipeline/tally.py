@@ -31,6 +31,10 @@ class Tally:
     # By column: how often a batch began or ended inside a run of the cell's rows.
     cuts: Floats = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def rows_read(self) -> int:
+        return self.rows + self.dropped
+
     def note_cuts(self, batch: Rows, size: int) -> None:
         edges = (batch.design.codes[:, :_RUN_ROWS], batch.design.codes[:, -_RUN_ROWS:])
         runs = np.concatenate([edge[(edge == edge[:, :1]).all(axis=1), 0] for edge in edges])

@@ -4,9 +4,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from fitonce.storage.secrets import redacted
+
 
 class InputError(ValueError):
     """A fault in the call or the data. The message names the cause and, where there is one, the mend."""
+
+    def __init__(self, *lines: object) -> None:
+        super().__init__(*(redacted(str(line)) for line in lines))
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        """One for each fault."""
+        return self.args
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

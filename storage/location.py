@@ -1,15 +1,26 @@
 """From what the user typed to a file system and the paths on it."""
 
 import glob
+import hashlib
+import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from fitonce.storage.errors import InputError, reading
+from fitonce.storage.secrets import redacted
+
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
+
+
+class Stamp(NamedTuple):
+    size: int
+    version: str  # Whatever the file system changes when the file is written.
 
 
 @dataclass(frozen=True)
@@ -36,29 +47,34 @@ class Location:
         """Whether this is a folder with an entry of that name."""
         return not self.is_glob and self.filesystem.isdir(self.path) and self.filesystem.exists(f"{self.path}/{name}")
 
-    def sizes(self) -> dict[str, int]:
-        """The size of every file at or below this location, by path."""
+    def files(self) -> dict[str, Stamp]:
+        """Every file at or below this location, by path."""
+        self.filesystem.invalidate_cache()
         tops = self.filesystem.glob(self.path, detail=True) if self.is_glob else {self.path: {}}
-        found: dict[str, int] = {}
+        found: dict[str, Stamp] = {}
         for path, info in tops.items():
             self._collect(path, info, found)
         return found
 
-    def _collect(self, path: str, info: dict[str, Any], found: dict[str, int]) -> None:
-        if info.get("type") == "file" and not info.get("islink"):
-            found[path] = info["size"]
-        elif self.filesystem.isdir(path):  # Unlike fsspec's own walk, this follows links to folders.
-            for entry in self.filesystem.ls(path, detail=True):
-                if entry["name"].rstrip("/") != path.rstrip("/"):
-                    self._collect(entry["name"], entry, found)
-        else:
-            found[path] = self.filesystem.size(path)
+    def _collect(self, path: str, info: dict[str, Any], found: dict[str, Stamp]) -> None:
+        if info.get("type") != "file" or info.get("islink"):
+            if self.filesystem.isdir(path):  # Unlike fsspec's own walk, this follows links to folders.
+                for entry in self.filesystem.ls(path, detail=True):
+                    if entry["name"].rstrip("/") != path.rstrip("/"):
+                        self._collect(entry["name"], entry, found)
+                return
+            info = self.filesystem.info(os.path.realpath(path) if self.is_local else path)
+        found[path] = Stamp(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
+
+
+def digest(files: Mapping[str, Stamp]) -> str:
+    return hashlib.sha256(json.dumps(sorted(files.items())).encode()).hexdigest()
 
 
 def locate(data: str | os.PathLike[str]) -> Location:
     """Resolve a path, glob or URL, and make sure that something is there."""
     text = os.fspath(data)
-    name = re.sub(r"(?<=://)[^/@]*@", "", text)  # A URL's password stays out of messages and models.
+    name = redacted(text) if "://" in text else text
     if not text:
         raise InputError("The path of the data is empty.")
     try:
@@ -66,6 +82,7 @@ def locate(data: str | os.PathLike[str]) -> Location:
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {name}: {error}") from error
     with reading(name):
+        filesystem.invalidate_cache()  # A long-lived process must see today's files.
         if filesystem.exists(path):
             return Location(name, filesystem, path.rstrip("/") or "/", is_glob=False)
         if not glob.has_magic(path):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fitonce.storage.errors import InputError, reading
-from fitonce.storage.location import Location
+from fitonce.storage.location import Location, digest
 from fitonce.storage.parquet_folder import data_files, partition_keys
 from fitonce.storage.schema import Column, Schemas, extract
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
@@ -140,13 +140,14 @@ class ParquetSource:
 
     def __init__(self, location: Location) -> None:
         self.name = location.name
+        self._location = location
         self._schemas = Schemas()
         self._groups: dict[_File, list[tuple[int, int]]] = {}  # Each row group's rows and bytes.
         with reading(self.name):
-            sizes, root = data_files(location), location.root
+            files, root = data_files(location), location.root
         opening = uuid.uuid4()
-        for (path, size), keys in zip(sizes.items(), partition_keys(list(sizes), root), strict=True):
-            self._add(path, size, opening, location, keys, is_only=len(sizes) == 1)
+        for (path, stamp), keys in zip(files.items(), partition_keys(list(files), root), strict=True):
+            self._add(path, stamp.size, opening, location, keys, is_only=len(files) == 1)
         if not self._schemas.columns:
             raise InputError(f"{self.name} holds no rows.")
 
@@ -168,6 +169,10 @@ class ParquetSource:
     @property
     def columns(self) -> Mapping[str, Sequence[str]]:
         return self._schemas.columns
+
+    def fingerprint(self) -> str:
+        with reading(self.name):
+            return digest(data_files(self._location))
 
     def kind(self, column: str) -> Kind:
         return kind_of(self._schemas.column(column).dtype)

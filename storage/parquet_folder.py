@@ -7,22 +7,22 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.location import Location
+from fitonce.storage.location import Location, Stamp
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _SIDE_SUFFIXES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", ".fitonce", ".png", ".svg", "$folder$")
 
 
-def data_files(location: Location) -> dict[str, int]:
-    """The sizes of the table's files, in natural order: part-2 before part-10."""
-    sizes, root = location.sizes(), location.root
-    if list(sizes) == [location.path]:
-        return sizes
-    _refuse_logged_table(location, list(sizes))
-    paths = sorted((path for path in sizes if not _is_side_file(path[len(root) :])), key=_natural)
+def data_files(location: Location) -> dict[str, Stamp]:
+    """The table's files, in natural order: part-2 before part-10."""
+    files, root = location.files(), location.root
+    if list(files) == [location.path]:
+        return files
+    _refuse_logged_table(location, list(files))
+    paths = sorted((path for path in files if not _is_side_file(path[len(root) :])), key=_natural)
     if not paths:
         raise InputError(f"{location.name} holds no Parquet file and is not a Zarr store.")
-    return {path: sizes[path] for path in paths}
+    return {path: files[path] for path in paths}
 
 
 def partition_keys(paths: Sequence[str], root: str) -> list[dict[str, pa.Scalar]]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 
 class Kind(StrEnum):
@@ -36,12 +38,13 @@ def kind_of(dtype: pa.DataType) -> Kind:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one file, as scalar columns."""
+    """Rows of one file, in their order, as scalar columns."""
 
     columns: Mapping[str, pa.Array]
     rows: int
     file: str
     first_row: int
+    offsets: NDArray[np.intp] | None = None  # Of each row from `first_row`, unless they are consecutive.
 
 
 @dataclass
@@ -88,6 +91,9 @@ class Source(Protocol):
     @property
     def columns(self) -> Mapping[str, Sequence[str]]:
         """The scalar columns behind each stored one, in the stored order: `x` gives `x`, a vector `X[0]`, `X[1]`, …"""
+
+    def fingerprint(self) -> str:
+        """Text that changes when the files do. They are listed anew on each call, and not read."""
 
     def kind(self, column: str) -> Kind:
         """What a scalar column holds. Raises InputError if the files disagree."""

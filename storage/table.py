@@ -70,6 +70,9 @@ class TableSource:
     def columns(self) -> Mapping[str, Sequence[str]]:
         return self._schemas.columns
 
+    def fingerprint(self) -> str:
+        return ""  # An Arrow table never changes.
+
     def kind(self, column: str) -> Kind:
         return kind_of(self._schemas.column(column).dtype)
 

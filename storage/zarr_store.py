@@ -14,12 +14,15 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from fitonce.storage.errors import InputError, reading
-from fitonce.storage.location import Location
+from fitonce.storage.location import Location, digest
+from fitonce.storage.setting import Setting
 from fitonce.storage.source import Batch, Kind, Meter, element_names, even_batch_rows, least_chunk_rows
 
 _KINDS = dict.fromkeys("biuf", Kind.NUMBER) | dict.fromkeys("OSTU", Kind.TEXT) | {"M": Kind.TIME}
 _PACKING_ATTRIBUTES = {"scale_factor", "add_offset"}
 _TRANSPOSED_ROWS = 1024  # Rows turned at a time, so that the work stays in the cache.
+# Zarr decodes on threads of its own while the reader waits. One at a time stands in for the reader's.
+_one_chunk_at_a_time = Setting(lambda: zarr.config.set({"async.concurrency": 1}))
 
 
 class _MeteredStore(WrapperStore[Store]):
@@ -127,7 +130,7 @@ class ZarrChunk:
         for first_row in range(start, stop, size):
             columns: dict[str, pa.Array] = {}
             for selection, stream in zip(self.selections, streams, strict=True):
-                with reading(f"{self.file}/{selection.path}".rstrip("/")):
+                with reading(f"{self.file}/{selection.path}".rstrip("/")), _one_chunk_at_a_time:
                     columns.update(zip(selection.names, map(_to_arrow, next(stream)), strict=True))
             yield Batch(columns, min(size, stop - first_row), self.file, first_row)
 
@@ -153,6 +156,10 @@ class ZarrSource:
             for name, scalars in self.columns.items()
             for position, scalar in enumerate(scalars)
         }
+
+    def fingerprint(self) -> str:
+        with reading(self.name):
+            return digest(self._location.files())
 
     def kind(self, column: str) -> Kind:
         return _KINDS.get(self._arrays[self._stored_as[column][0]].dtype.kind, Kind.OTHER)

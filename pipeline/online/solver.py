@@ -1,108 +1,160 @@
-"""A pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone."""
+"""A pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone.
 
-from dataclasses import dataclass, replace
+One scan can serve several fits. Each has its own learner, and the rounds are those of the least calm.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
 from fitonce.pipeline.online.learner import Learner
-from fitonce.pipeline.plan import Plan
-from fitonce.pipeline.problem import Problem, Solution, changed
-from fitonce.pipeline.quadratic import Quadratic
-from fitonce.pipeline.scan import Executor, Observer, Queue, Task
-from fitonce.storage.order import shuffled
+from fitonce.pipeline.online.task import Briefing, learn
+from fitonce.pipeline.problem import Solution, changed
+from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task
+from fitonce.storage.errors import InputError
 
 _CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
 # A round's rows, as a multiple of all rows before it. Each round ends with the threads waiting on the coordinator.
 _RESTLESS_GROWTH, _CALM_GROWTH, _STILL_GROWTH = 0.25, 1, 4
 
 
-@dataclass(frozen=True)
-class _Briefing:
+@dataclass
+class Member:
+    """One fit's part in a scan."""
+
     learner: Learner
-    block_rows: int
-    seed: tuple[int, int]
-    observer: Observer
-    is_alone: bool  # The round's only task, whose estimates are therefore the pass's.
+    random: np.random.Generator
+    briefed: Learner | None = None  # What the tasks of the present round start from.
+    last: Solution | None = None  # Of the pass before this one.
 
 
-def _learn(briefing: _Briefing, task: Task) -> Learner:
-    learner = briefing.learner.fork()
-    encoder = Encoder(learner.layout, learner.cost.family)
-    learner.tally = encoder.tally
-    random = np.random.default_rng([*briefing.seed, task.number])
-    for rows in task.blocks(encoder, briefing.block_rows, briefing.observer):
-        if learner.is_pinned and learner.layout.size != len(learner.theta):
-            raise changed(task.chunks[0].file)
-        learner.absorb(rows, random)
-        del rows
-        if learner.is_crowded:
-            learner.settle(random)
-        if briefing.is_alone and not learner.is_pinned:
-            briefing.observer.estimated(learner.layout, learner.theta)
-    # The coordinator has the past already: send back the task's own rows and estimate alone.
-    return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
+@dataclass
+class OnlineState:
+    members: dict[str, Member]
+    cursor: Cursor = field(default_factory=Cursor)
+    passes: int = 1  # This one included.
+    bytes_read: int = 0
+    seconds: float = 0.0
+
+    @classmethod
+    def initial(cls, fits: Mapping[str, Fit]) -> "OnlineState":
+        return cls(
+            {
+                name: Member(
+                    Learner(fit.problem.cost, fit.keep_rows, Layout.empty(fit.problem.formula)),
+                    np.random.default_rng(fit.seed),
+                )
+                for name, fit in fits.items()
+            }
+        )
 
 
 class OnlineSolver:
-    def __init__(self, problem: Problem, plan: Plan, executor: Executor, observer: Observer, seed: int) -> None:
-        self._problem, self._plan, self._executor, self._observer, self._seed = problem, plan, executor, observer, seed
-        self._learner = Learner(problem.cost, plan.keep_rows, Layout.empty(problem.formula))
-        self._random = np.random.default_rng(seed)
-        self.passes = 0
-        self.bytes_read = 0
+    def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: OnlineState) -> None:
+        self._fits, self._scan, self._state = fits, scan, state
+        (self._seed,) = {fit.seed for fit in fits.values()}
+        self._unfinished: Mapping[str, Learner] = {}  # From the task that met the deadline.
 
-    def solve(self) -> Solution:
-        """Read the data once."""
-        return self._read("")
+    def read(self, reason: str) -> Iterator[tuple[str, InputError]]:
+        """Read what is left of the pass. A fit that meets a fault is yielded with it, and leaves the scan."""
+        state, scan = self._state, self._scan
+        scan.observer.pass_began(state.passes, scan.rows, reason)
+        scan.observer.rows_read(-1, state.cursor.rows)
+        while state.members and state.cursor.chunks < len(scan.chunks):
+            if not state.cursor.round:
+                self._begin_round()
+            yield from self._run(state.cursor.pending(scan.chunks))
 
-    def refine(self, last: Solution, reason: str) -> Solution:
-        """Read it again, expanding every row at the last estimate."""
-        self._learner.guide = last.loss
-        self._learner = replace(self._learner.fork(), is_pinned=True, drift=0.0, threshold=0.0, prior_rows=0)
-        solution = self._read(reason)
-        if solution.tally.rows != last.tally.rows:
-            raise changed(self._problem.name)
+    def solution(self, name: str) -> Solution:
+        """After a whole pass."""
+        member, problem = self._state.members[name], self._fits[name].problem
+        if member.last and member.learner.tally.rows != member.last.tally.rows:
+            raise changed(problem.name)
+        problem.check_fittable(member.learner.tally)
+        solution = finish(member.learner)
+        self._scan.observer.estimated(solution.layout, solution.loss.point)
         return solution
 
-    def _read(self, reason: str) -> Solution:
-        learner, plan = self._learner, self._plan
-        self.passes += 1
-        self._observer.pass_began(self.passes, self._problem.rows, reason)
-        queue = Queue(shuffled(self._problem.chunks, self._seed))
-        is_calm = False
-        while queue:
-            if learner.is_pinned:
-                tasks = queue.take(max(queue.rows_taken, 4 * plan.task_rows), plan.task_rows)
-            elif not learner.tally.rows:  # The first rows set the centres, which all other tasks must share.
-                tasks = queue.take(0, plan.block_rows, plan.opening_lanes)
-            elif is_calm or learner.cost.family.is_quadratic:
-                growth = _STILL_GROWTH if max(learner.unrest, learner.drift) < _CALM / 5 else _CALM_GROWTH
-                tasks = queue.take(growth * queue.rows_taken, min(plan.task_rows, queue.rows_taken // 16))
-            else:
-                tasks = queue.take(_RESTLESS_GROWTH * queue.rows_taken, plan.block_rows, plan.lanes)
-            self._run(tasks)
-            is_calm = learner.unrest < _CALM
-        self.bytes_read += learner.tally.meter.bytes_read
-        self._problem.check_fittable(learner.tally)
-        solution = finish(learner)
-        self._observer.estimated(learner.layout, solution.loss.point)
-        return solution
+    def best_so_far(self, name: str) -> Solution:
+        """That of the last whole pass, or else of the rows read. The state cannot be resumed afterwards."""
+        member = self._state.members[name]
+        if member.last:
+            return member.last
+        if name in self._unfinished:
+            member.learner.merge(self._unfinished[name])
+        member.learner.settle(member.random)
+        return self.solution(name)
 
-    def _run(self, tasks: list[Task]) -> None:
-        learner = self._learner
-        learner.unrest = 0.0
-        at_once = self._plan.room.admit(min(tasks[0].lanes, len(tasks[0].chunks)), learner.layout)
-        growth = sum(task.rows for task in tasks) / learner.tally.rows if learner.tally.rows else 0
-        forked = replace(learner.fork(), foresight=max(1.0, min(growth, _STILL_GROWTH) * 0.6))
-        briefing = _Briefing(forked, self._plan.block_rows, (self._seed, self.passes), self._observer, len(tasks) == 1)
-        results = self._executor.map(_learn, briefing, tasks, at_once)
+    def refine(self, name: str, last: Solution) -> None:
+        """Set a fit to expand every row at its last estimate in the next pass."""
+        member = self._state.members[name]
+        member.learner.guide, member.last = last.loss, last
+        member.learner = replace(member.learner.fork(), is_pinned=True, drift=0.0, threshold=0.0, prior_rows=0)
+
+    def _begin_round(self) -> None:
+        cursor, chunks, cuts = self._state.cursor, self._scan.chunks, self._scan.cuts
+        learners = [member.learner for member in self._state.members.values()]
+        sampled = [learner for learner in learners if not learner.cost.family.is_quadratic]
+        if learners[0].is_pinned:
+            cursor.begin_round(chunks, max(cursor.rows, 4 * cuts.task_rows), cuts.task_rows)
+        elif not all(learner.tally.rows for learner in learners):  # The first rows set the centres for all tasks.
+            cursor.begin_round(chunks, 0, cuts.block_rows, cuts.opening_lanes)
+        elif all(learner.unrest < _CALM for learner in sampled):
+            is_still = all(max(learner.unrest, learner.drift) < _CALM / 5 for learner in sampled or learners)
+            growth = _STILL_GROWTH if is_still else _CALM_GROWTH
+            cursor.begin_round(chunks, growth * cursor.rows, min(cuts.task_rows, cursor.rows // 16))
+        else:
+            cursor.begin_round(chunks, _RESTLESS_GROWTH * cursor.rows, cuts.block_rows, cuts.lanes)
+        rows = sum(task.rows for task in cursor.pending(chunks))
+        for member in self._state.members.values():
+            learner = member.learner
+            learner.unrest = 0.0
+            foresight = 0.6 * min(rows / learner.tally.rows, _STILL_GROWTH) if learner.tally.rows else 0
+            member.briefed = replace(learner.fork(), foresight=max(1.0, foresight))
+
+    def _run(self, tasks: list[Task]) -> Iterator[tuple[str, InputError]]:
+        state, observer = self._state, self._scan.observer
+        lanes, limits, briefed = min(tasks[0].lanes, len(tasks[0].chunks)), [], {}
+        for name, member in state.members.items():
+            assert member.briefed
+            limits.append(self._fits[name].room.admit(lanes, member.learner.layout))
+            member.briefed.layout.most_columns = member.learner.layout.most_columns
+            briefed[name] = member.briefed
+        briefing = Briefing(briefed, (self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
+        lessons = self._scan.executor.map(learn, briefing, tasks, min(filter(None, limits), default=None))
         for task in tasks:
-            learner.merge(next(results))
-            self._observer.rows_read(task.number, task.rows)
-            if learner.is_crowded or task is tasks[-1]:
-                learner.settle(self._random)
-        if learner.tally.rows and not learner.is_pinned:
-            self._observer.estimated(learner.layout, learner.theta)
+            learners, faults, bytes_read = next(lessons)
+            state.bytes_read += bytes_read
+            if any(learner.tally.rows_read < task.rows for learner in learners.values()):
+                self._unfinished = learners
+                observer.advanced(bytes_read)
+                raise OutOfTime
+            state.cursor.advance(task)
+            for name in list(state.members):
+                if fault := faults.get(name) or self._merge(name, learners.pop(name)):
+                    del state.members[name]
+                    yield name, fault
+            if not state.members:
+                return
+            observer.rows_read(task.number, task.rows)
+            is_last = state.cursor.chunks == len(self._scan.chunks)
+            observer.advanced(bytes_read, is_milestone=is_last and len(state.members) > 1)
+
+    def _merge(self, name: str, task: Learner) -> InputError | None:
+        member, ends_round = self._state.members[name], not self._state.cursor.round
+        learner = member.learner
+        try:
+            learner.merge(task)
+            if learner.is_crowded or ends_round:
+                learner.settle(member.random)
+        except InputError as fault:
+            return fault
+        if ends_round:
+            member.briefed = None
+            if learner.tally.rows and not learner.is_pinned:
+                self._scan.observer.estimated(learner.layout, learner.theta)
+        return None

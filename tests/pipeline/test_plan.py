@@ -5,7 +5,7 @@ from cases import make_table
 import fitonce
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
-from fitonce.pipeline.plan import parse_size
+from fitonce.storage.units import parse_size
 
 
 @pytest.mark.parametrize(
@@ -35,4 +35,4 @@ def test_a_tight_budget_runs_fewer_threads_and_keeps_the_same_rows(parquet):
         Job(path, "y ~ .", Options(family="binomial", memory="600MiB", threads=count)).plan for count in (1, 64)
     )
     assert many.threads < 64
-    assert (few.keep_rows, few.block_rows, few.lanes) == (many.keep_rows, many.block_rows, many.lanes)
+    assert few.sizes == many.sizes

@@ -1,0 +1,27 @@
+"""What runs tasks: threads, or a Dask cluster."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Started(Protocol):
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
+
+    def result(self) -> Any: ...
+
+
+class Pool(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def dashboard(self) -> str | None: ...
+
+    def cores(self) -> int:
+        """How many can be busy now, the coordinator's included. Raises ClusterError if the cluster is gone."""
+
+    def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
+        """A function that starts function(shared, item) for an item."""
+
+    def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """By address of each other process that runs tasks: what the function returned there, or raised."""

@@ -1,0 +1,159 @@
+"""A job's share of a pool. Each task holds a core of the ledger while it runs, and so does the job's own thread.
+
+Where a task runs, and running it again if its worker dies, is left to the pool.
+"""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from fitonce.cluster.errors import Exhausted, Halted
+from fitonce.cluster.ledger import Account, Ledger, Limits
+from fitonce.cluster.pool import Pool, Started
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.1
+
+
+class Share:
+    """Within `with`, the calling thread holds a core except while it waits for a task."""
+
+    def __init__(self, pool: Pool, ledger: Ledger, account: Account) -> None:
+        self.pool, self.ledger, self.account = pool, ledger, account
+        self._lock = threading.Lock()
+        self._has_core = threading.Event()
+        self._is_halted = self._is_closed = False
+
+    def __enter__(self) -> Self:
+        self._ask_for_core()
+        self._await_core()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def halt(self) -> None:
+        """From any thread: make the job raise Halted when it next waits. Tasks that run are left to end."""
+        self._is_halted = True
+
+    def stint(self, seconds: float = math.inf) -> "Stint":
+        """An executor for one solver, which may go on for so long at most."""
+        return Stint(self, min(self.ledger.clock() + seconds, self.ledger.deadline(self.account)))
+
+    def give_way(self) -> None:
+        """For long work on the job's own thread: let others have their turn, and raise if the job must stop."""
+        if limit := self.ledger.exhausted(self.account):
+            raise Exhausted(limit)
+        now: Future[None] = Future()
+        now.set_result(None)
+        self.rest_until(now)
+
+    def rest_until(self, event: Future[Any]) -> None:
+        self._has_core.clear()
+        # Asked for by the thread that ends the task, before the task's core can go to the next one.
+        event.add_done_callback(lambda _: self._ask_for_core())
+        self.ledger.release(self.account)
+        self._await_core()
+
+    def _ask_for_core(self) -> None:
+        self.ledger.request(self.account, self._take_core, is_urgent=True)
+
+    def _take_core(self) -> bool:
+        with self._lock:
+            if not self._is_closed:
+                self._has_core.set()
+            return not self._is_closed
+
+    def _await_core(self) -> None:
+        try:
+            while not self._is_halted and not self._has_core.wait(_POLL_SECONDS):
+                self.ledger.resize(self.pool.cores())
+            if self._is_halted:
+                raise Halted
+        except BaseException:
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        with self._lock:
+            holds_core, self._is_closed = self._has_core.is_set() and not self._is_closed, True
+        self.ledger.withdraw(self.account)
+        if holds_core:
+            self.ledger.release(self.account)
+
+
+class Stint:
+    """Maps in order. Once a limit is reached it starts no task but its very first, so that there is some result."""
+
+    def __init__(self, share: Share, deadline: float) -> None:
+        self._share, self.deadline = share, deadline
+        self._has_begun = False
+
+    def map(
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        at_once: int | None = None,
+    ) -> Iterator[Result]:
+        """With at most `at_once` tasks running or awaiting collection; by default two for each core."""
+        share, start, rest = self._share, self._share.pool.starter(function, shared), iter(items)
+        pending: deque[Future[Started]] = deque()
+
+        def top_up() -> None:
+            window = at_once or 2 * share.ledger.most_cores(share.account)
+            for item in islice(rest, max(0, window - len(pending))):
+                pending.append(Future())
+                share.ledger.request(share.account, partial(self._start, partial(start, item), pending[-1]))
+
+        try:
+            top_up()
+            while pending:
+                share.rest_until(pending[0])
+                ready = [pending.popleft().result().result()]
+                top_up()
+                yield ready.pop()  # No name keeps the result alive while the next one is awaited.
+        finally:
+            for ended in pending:
+                ended.cancel()
+
+    def _start(self, start: Callable[[], Started], ended: Future[Started]) -> bool:
+        ledger, account = self._share.ledger, self._share.account
+        if not ended.set_running_or_notify_cancel():
+            return False
+        limit = "time" if ledger.clock() >= self.deadline else ledger.exhausted(account)
+        try:
+            if limit and self._has_begun:
+                raise Exhausted(limit)
+            self._has_begun = True
+            task = start()
+        except Exception as error:
+            ended.set_exception(error)
+            return False
+
+        def finish(task: Started) -> None:
+            ended.set_result(task)
+            ledger.release(account)
+
+        task.add_done_callback(finish)
+        return True
+
+
+@contextmanager
+def sole_share(pool: Pool, cores: float = math.inf) -> Iterator[Share]:
+    """For a job that has the pool to itself."""
+    ledger = Ledger(Limits(cores=cores))
+    ledger.resize(pool.cores())
+    account = ledger.open(ledger.root)
+    assert account
+    with Share(pool, ledger, account) as share:
+        yield share

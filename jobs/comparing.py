@@ -1,0 +1,155 @@
+"""Running both solvers on the same data and executor."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fitonce.cluster.machine import MemoryWatch
+from fitonce.cluster.share import Share
+from fitonce.jobs.comparison import Comparison
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.jobs.progress import watching
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.estimate import measure_gap
+from fitonce.pipeline.fitting import Result
+from fitonce.pipeline.held_out import judge
+from fitonce.pipeline.layout import Layout, padded, placed
+from fitonce.pipeline.plan import Reserved
+from fitonce.pipeline.problem import NoModel
+from fitonce.pipeline.scan import Observer, Scan
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+from fitonce.storage.source import Chunk
+from fitonce.storage.subset import first_rows, hold_out
+
+Watch = Callable[[str], AbstractContextManager[Observer]]
+
+_HELD_ROWS = 500_000
+_FIRST_SUBSET, _LEAST_SUBSET = 20_000, 100
+_MOST_TRIALS = 12
+_MOST_GROWTH = 16
+_AIM, _NEAR_ENOUGH = 0.9, 0.8  # Shares of the time.
+
+
+class _Recorder(Observer):
+    """Keeps the estimates, and passes the progress on."""
+
+    def __init__(self, progress: Observer) -> None:
+        self._progress = progress
+        self._started = time.perf_counter()
+        self.estimates: list[tuple[float, Layout, Floats]] = []
+
+    def pass_began(self, number: int, rows: int, reason: str = "") -> None:
+        self._progress.pass_began(number, rows, reason)
+
+    def rows_read(self, task: int, rows: int) -> None:
+        self._progress.rows_read(task, rows)
+
+    def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
+        self._progress.advanced(bytes_read)
+
+    def estimated(self, layout: Layout, theta: Floats) -> None:
+        self.estimates.append((time.perf_counter() - self._started, layout, theta))
+
+
+@dataclass(frozen=True)
+class _Run:
+    result: Result
+    peak_memory: int
+    estimates: list[tuple[float, Layout, Floats]]
+
+
+def compare_alone(job: Job, progress: bool) -> Comparison:
+    with job.alone() as share:
+        return compare_solvers(job, share, partial(watching, is_shown=progress))
+
+
+def compare_solvers(job: Job, share: Share, watch: Watch, reserved: Reserved | None = None) -> Comparison:
+    def run(solver: str, chunks: Sequence[Chunk] | None = None) -> _Run:
+        with watch(solver) as observer, MemoryWatch(0.02) as memory:
+            recorder = _Recorder(observer)
+            result = job.solve(solver, share, recorder, reserved, chunks)
+        return _Run(result, memory.peak, recorder.estimates)
+
+    # Loading the kernels happens once, and would be charged to whichever solver ran first.
+    warm_up()
+    share.pool.everywhere(warm_up)
+    if job.options.time is None:
+        online, batch = run("online"), run("batch")
+        return _comparison(online, batch, share, has_traces=not batch.result.model.partial)
+    rest, held = hold_out(job.problem.chunks, _HELD_ROWS)
+    if not held:
+        raise InputError(f"{job.problem.name} has too few rows to hold a tenth of them out. Compare without --time.")
+    online = run("online", rest)
+    batch = _largest_batch(partial(run, "batch"), shuffled(rest, job.options.seed), job.options.seconds, share)
+    scan = Scan(held, job.sizes("batch").cuts, share.stint(), Observer())
+    scores = judge((online.result.model, batch.result.model), scan)
+    return replace(_comparison(online, batch, share, has_traces=False), time=job.options.seconds, held_out=scores)
+
+
+def _largest_batch(run: Callable[[Sequence[Chunk]], _Run], chunks: Sequence[Chunk], limit: float, share: Share) -> _Run:
+    """The fit of the most rows on which the batch solver converges in time. The search for it is not charged."""
+    total = sum(chunk.rows for chunk in chunks)
+    rows, enough, too_many = min(total, _FIRST_SUBSET), 0, math.inf
+    best: _Run | None = None
+    for _ in range(_MOST_TRIALS):
+        try:
+            trial = run(first_rows(chunks, rows))
+        except NoModel:  # Sorted files can begin with one class alone.
+            if rows == total:
+                raise
+            rows = min(total, 4 * rows)
+            continue
+        model = trial.result.model
+        if model.partial:
+            too_many, best = rows, best if enough else trial
+            rows = int(math.sqrt(enough * rows)) if enough else rows // 4
+        else:
+            enough, best = rows, trial
+            if model.seconds > _NEAR_ENOUGH * limit:
+                break
+            rows = int(min(total, rows * min(_MOST_GROWTH, _AIM * limit / model.seconds), math.sqrt(rows * too_many)))
+        is_settled = rows <= enough or (rows < total and rows < max(_LEAST_SUBSET, 1.1 * enough))
+        if is_settled or share.ledger.exhausted(share.account):
+            break
+    if not best:
+        raise InputError("No part of the data that the batch solver tried has a model. Compare without --time.")
+    return best
+
+
+def _comparison(online: _Run, batch: _Run, share: Share, has_traces: bool) -> Comparison:
+    runs, fit, exact = {"online": online, "batch": batch}, online.result.model, batch.result.model
+    is_alike = not exact.partial and (has_traces or fit.rows == exact.rows)
+    traces = {
+        solver: [(seconds, _gap_on_the_way(layout, theta, batch.result)) for seconds, layout, theta in run.estimates]
+        for solver, run in runs.items()
+        if has_traces
+    }
+    gap = measure_gap(fit.estimate, exact.estimate) if is_alike else math.nan
+    peaks = {solver: run.peak_memory for solver, run in runs.items()}
+    return Comparison(fit, exact, gap, peaks, traces, share.pool.description)
+
+
+def warm_up() -> None:
+    """A tiny fit that touches every kernel."""
+    table = {"y": np.arange(64) % 2, "x": np.sqrt(np.arange(64.0))}
+    Job(table, "y ~ x", Options(family="binomial", keep_rows=32, passes=1, threads=1)).fit(progress=False)
+
+
+def _gap_on_the_way(layout: Layout, theta: Floats, result: Result) -> float:
+    """A solver's layout only grows, so its last one serves for all its estimates."""
+    batch, exact = result.model, result.inference
+    assert layout.centres is not None
+    assert batch.layout.centres is not None
+    theta = placed(padded(theta, layout.size), batch.layout.copy().merge(layout), batch.layout.size).copy()
+    theta[0] += (batch.layout.centres - layout.centres) @ theta[1 : layout.dense_size]
+    centres = np.array(exact.reporter.coding.centres)
+    return measure_gap(
+        replace(exact.estimate, centres=centres, centred=exact.reporter.coefficients(theta)), exact.estimate
+    )

@@ -1,0 +1,1 @@
+"""Specs of many jobs, and running them under one budget."""

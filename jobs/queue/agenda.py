@@ -1,0 +1,149 @@
+"""One submission on its way: which of its jobs can start, and what became of the others."""
+
+import graphlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fitonce.jobs.queue.capacity import Capacity
+from fitonce.jobs.queue.history import History
+from fitonce.jobs.queue.home import Folder
+from fitonce.jobs.queue.planning import Planned, Planner, Unit
+from fitonce.jobs.queue.records import HAS_RESULT, UNFINISHED, JobRecord, Outcome, State, Submission
+from fitonce.jobs.queue.settings import JobSpec
+from fitonce.jobs.queue.work import Ending
+from fitonce.storage.errors import InputError, abridge
+from fitonce.storage.secrets import redacted
+
+_MOST_CHANGES = 3  # Of a job's data between its planning and its start.
+
+
+def survey(jobs: list[JobSpec], planner: Planner) -> dict[str, Planned | InputError | None]:
+    """Each job's plan or refusal, before any has run. None where its input is yet to be written."""
+    by_name, found = {job.name: job for job in jobs}, dict[str, Planned | InputError | None]()
+    for name in graphlib.TopologicalSorter({job.name: job.after for job in jobs}).static_order():
+        if (job := by_name.get(name)) is None:
+            continue
+        earlier = [by_name[other] for other in job.after if other in by_name]
+        is_pending = any(os.path.realpath(job.data) in map(os.path.realpath, other.outputs) for other in earlier)
+        try:
+            is_plannable = not is_pending and all(isinstance(found[other.name], Planned) for other in earlier)
+            found[name] = planner.plan(job) if is_plannable else None
+        except InputError as error:
+            found[name] = error
+    return {job.name: found[job.name] for job in jobs}
+
+
+class Agenda:
+    def __init__(self, folder: Folder, submission: Submission, history: History, capacity: Capacity) -> None:
+        self.folder, self.submission, self.history, self._capacity = folder, submission, history, capacity
+        self.queue: list[Unit] = []  # Ready, and not yet admitted.
+        self.jobs = {job.name: job for job in submission.jobs}
+        self._numbers = {job.name: number for number, job in enumerate(submission.jobs)}
+        self._unplanned = {job.name for job in submission.jobs if job.state in UNFINISHED}
+        self._lessons: dict[str, Ending] = {}  # What its last attempts showed of a job.
+        self._changes = dict.fromkeys(self.jobs, 0)
+        for name in self._unplanned:
+            self.jobs[name].state = "waiting"
+
+    def begin(self) -> None:
+        """Refuse at once what can never run, even if it would have to wait first."""
+        planner = self._planner()
+        found = survey([job.spec for job in self.submission.jobs if job.name in self._unplanned], planner)
+        for name, plan in found.items():
+            if isinstance(plan, InputError):
+                self.end(name, "refused", str(plan))
+        self._queue_up({name: plan for name, plan in found.items() if isinstance(plan, Planned)}, planner)
+        self.advance()
+
+    def advance(self) -> None:
+        """Queue the jobs that no longer wait for others, as their data is now."""
+        for name in [name for name in self._unplanned if self.is_cancelled(name)]:
+            self.end(name, "cancelled")
+        for unit in [unit for unit in self.queue if any(map(self.is_cancelled, names_of(unit)))]:
+            self.queue.remove(unit)
+            self._unplanned.update(names_of(unit))
+            for name in filter(self.is_cancelled, names_of(unit)):
+                self.end(name, "cancelled")
+        while ready := list(self._ready()):
+            planner, plans = self._planner(), {}
+            for job in ready:
+                lesson = self._lessons.get(job.name, Ending(job.name, "waiting"))
+                try:
+                    spec = job.spec.model_copy(update={"share": False}) if lesson.must_be_alone else job.spec
+                    plans[job.name] = planner.plan(spec, lesson.too_few_columns)
+                except InputError as error:
+                    self.end(job.name, "failed" if job.started else "refused", str(error))
+            self._queue_up(plans, planner)
+
+    def note(self, ending: Ending) -> None:
+        name = ending.name
+        self._changes[name] += ending.has_new_data
+        if self._changes[name] > _MOST_CHANGES:
+            self.end(name, "failed", "Its data keeps changing. Run it when the files are complete.")
+        elif ending.state != "waiting":
+            self.end(name, ending.state, ending.note, ending.outcome)
+        else:
+            known = self._lessons.get(name, ending)
+            self._lessons[name] = replace(
+                ending,
+                too_few_columns=max(ending.too_few_columns, known.too_few_columns),
+                must_be_alone=ending.must_be_alone or known.must_be_alone,
+            )
+            self.jobs[name].state = "waiting"
+            self._unplanned.add(name)
+            if ending.note:
+                self.log(name, ending.note)
+
+    def end(self, name: str, state: State, note: str = "", outcome: Outcome | None = None) -> None:
+        job = self.jobs[name]
+        if outcome:
+            outcome.write(self.folder.outcome(self._numbers[name]))
+            job.usable, job.estimated_gap, job.passes = outcome.usable, outcome.estimated_gap, outcome.passes
+            job.progress = job.progress if state == "partial" else 1.0
+        job.end(state, redacted(note))
+        self._unplanned.discard(name)
+        self.log(name, f"{state.capitalize()}. {'' if outcome else note}".strip(), outcome.summary if outcome else "")
+
+    def is_cancelled(self, name: str) -> bool:
+        return self.folder.is_cancelled(self._numbers[name])
+
+    def log(self, name: str, text: str, details: str = "") -> None:
+        self.folder.log(self._numbers[name], text, details)
+
+    def _planner(self) -> Planner:
+        return Planner(self._capacity, self.submission.budget, self.history)
+
+    def _ready(self) -> Iterator[JobRecord]:
+        is_changed = True
+        while is_changed:  # Blocking one job may block those before it in the spec.
+            is_changed = False
+            for job in [job for job in self.submission.jobs if job.name in self._unplanned]:
+                before = [self.jobs[name] for name in job.spec.after]
+                if lost := [other for other in before if other.state not in UNFINISHED + HAS_RESULT]:
+                    self.end(job.name, "blocked", f"It comes after {lost[0].name}, which has no result.")
+                    is_changed = True
+                elif pending := [other.name for other in before if other.state in UNFINISHED]:
+                    job.note = f"For {abridge(pending, 3)}."
+        return (job for job in self.submission.jobs if job.name in self._unplanned and self._is_free(job))
+
+    def _is_free(self, job: JobRecord) -> bool:
+        return all(self.jobs[name].state in HAS_RESULT for name in job.spec.after)
+
+    def _queue_up(self, plans: dict[str, Planned], planner: Planner) -> None:
+        ready = []
+        for name in [name for name in plans if self._is_free(self.jobs[name])]:
+            past = plans[name].past
+            if past.outcome:
+                self.end(name, "skipped", past.outcome.note, past.outcome)
+                continue
+            if past.news:
+                self.log(name, past.news)
+                self.jobs[name].reason = past.news
+            self._unplanned.remove(name)
+            ready.append(plans[name])
+        self.queue += planner.units(ready)
+
+
+def names_of(unit: Unit) -> list[str]:
+    return [member.spec.name for member in unit.members]

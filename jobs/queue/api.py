@@ -1,0 +1,29 @@
+"""The functions behind `fitonce.run` and `fitonce.submit`."""
+
+import os
+from typing import Any
+
+from fitonce.jobs.exit_status import INTERRUPTED
+from fitonce.jobs.queue import submitting
+from fitonce.jobs.queue.home import Home
+from fitonce.jobs.queue.spec import load_spec
+from fitonce.jobs.queue.tables import Board
+
+
+def run(spec: str | os.PathLike[str], *, dry_run: bool = False, progress: bool = False) -> dict[str, Any]:
+    """Run a TOML spec's jobs, and return what `fitonce run --json` prints.
+
+    A fault in the spec raises InputError. A job's own fault shows in its `state`, and in `exit_status`.
+    """
+    if dry_run:
+        return submitting.plan(load_spec(spec), Home())
+    with Board(progress) as board:
+        record = submitting.run(load_spec(spec), Home(), board).to_dict()
+    if record["exit_status"] == INTERRUPTED:
+        raise KeyboardInterrupt
+    return record
+
+
+def submit(spec: str | os.PathLike[str]) -> int:
+    """Queue a TOML spec's jobs, which outlive this process. Returns the id for `status` and `cancel`."""
+    return submitting.submit(load_spec(spec), Home()).id

@@ -1,0 +1,135 @@
+"""What earlier runs of one spec left for later ones: which jobs are done, and the checkpoints of the others."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from fitonce.jobs.queue.records import Outcome, Stored
+from fitonce.pipeline import checkpoint
+from fitonce.pipeline.fitting import State
+from fitonce.pipeline.plan import Cuts
+from fitonce.storage.errors import InputError
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_stamp(path: str) -> list[int]:
+    """Its size and time of change, or nothing if it is absent."""
+    with suppress(OSError):
+        facts = os.stat(path)
+        return [facts.st_size, facts.st_mtime_ns]
+    return []
+
+
+class Fingerprint(BaseModel):
+    """All that a job's result depends on."""
+
+    spec: str
+    data: str
+    model: list[int] = []
+
+    def change_since(self, old: "Fingerprint") -> str:
+        parts = [part for part in ("spec", "data", "model") if getattr(self, part) != getattr(old, part)]
+        return f"Its {' and '.join(parts)} changed" if parts else ""
+
+
+class Done(Stored):
+    FORMAT = "fitonce finished job"
+
+    fingerprint: Fingerprint
+    outputs: dict[str, list[int]]
+    outcome: Outcome
+
+
+class Label(BaseModel):
+    """What a checkpoint is of. A resumed scan must read and cut as it did, even if some of its jobs have left it."""
+
+    jobs: dict[str, Fingerprint]
+    most_columns: dict[str, int]
+    reads: list[str]
+    cuts: Cuts
+
+
+class Saved(NamedTuple):
+    path: Path
+    label: Label
+
+
+class Past(NamedTuple):
+    """At most one of a finished job's outcome and a checkpoint. `news` says why one was no use."""
+
+    outcome: Outcome | None = None
+    saved: Saved | None = None
+    news: str = ""
+
+
+class History:
+    def __init__(self, histories: Path, spec: str, names: Collection[str]) -> None:
+        self.folder = histories / digest(spec)
+        self.lock = self.folder / "lock"
+        self._names, self._mutex = set(names), threading.Lock()
+
+    def past(self, name: str, fingerprint: Fingerprint) -> Past:
+        if (path := self._done(name)).exists():
+            try:
+                done = Done.read(path)
+            except InputError as error:
+                return Past(news=f"The record of its last run is no use, so it runs again. {error}")
+            altered = [output for output, stamp in done.outputs.items() if file_stamp(output) != stamp]
+            change = fingerprint.change_since(done.fingerprint) or (altered and f"{altered[0]} was removed or changed")
+            return Past(news=f"{change} since it was done, so it runs again.") if change else Past(done.outcome)
+        with self._mutex:
+            saved = next((saved for saved in self._checkpoints() if name in saved.label.jobs), None)
+        if saved and (change := fingerprint.change_since(saved.label.jobs[name])):
+            return Past(news=f"{change} since its checkpoint, so it starts over.")
+        return Past(saved=saved)
+
+    def begin(self, name: str) -> None:
+        self._done(name).unlink(missing_ok=True)
+
+    def finish(self, name: str, fingerprint: Fingerprint, outputs: list[str], outcome: Outcome) -> None:
+        stamps = {output: file_stamp(output) for output in outputs}
+        with self._mutex:
+            Done(fingerprint=fingerprint, outputs=stamps, outcome=outcome).write(self._done(name))
+            self._prune()
+
+    def save(self, state: State, label: Label) -> None:
+        with self._mutex:
+            number = max((int(path.stem) for path in self._paths()), default=0) + 1
+            checkpoint.write(self.folder / f"{number}.checkpoint", state, label.model_dump(mode="json"))
+            self._prune()
+
+    def tidy(self) -> None:
+        """Remove the drafts that a killed run left. The caller holds the lock."""
+        for draft in self.folder.glob(".*.partial"):
+            draft.unlink()
+
+    def _done(self, name: str) -> Path:
+        return self.folder / f"{digest(name)}.json"
+
+    def _paths(self) -> list[Path]:
+        paths = (path for path in self.folder.glob("*.checkpoint") if path.stem.isdecimal())
+        return sorted(paths, key=lambda path: -int(path.stem))
+
+    def _checkpoints(self) -> Iterator[Saved]:
+        """Newest first. One that cannot be read is left alone: a later release may have written it."""
+        for path in self._paths():
+            with suppress(InputError, ValidationError):
+                yield Saved(path, Label.model_validate(checkpoint.read_label(path)))
+
+    def _prune(self) -> None:
+        """Keep each unfinished job's newest checkpoint."""
+        served: set[str] = set()
+        for path, label in list(self._checkpoints()):
+            if all(self._done(name).exists() for name in self._names.intersection(label.jobs) - served):
+                path.unlink()
+            served.update(label.jobs)

@@ -1,0 +1,148 @@
+"""What is recorded of submissions and their jobs. docs/formats.md describes the files."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from fitonce.jobs.exit_status import DOUBT, FAULT, INTERRUPTED
+from fitonce.jobs.queue.settings import BudgetSpec, ClusterSpec, JobSpec
+from fitonce.storage.atomic import replacing
+from fitonce.storage.errors import InputError, reading
+
+State = Literal[
+    "waiting",
+    "running",
+    "done",
+    "skipped",  # An earlier run did it, with the same spec and data.
+    "partial",  # A budget ran out, and the best model so far was written.
+    "stopped",  # A budget ran out, and there is no result.
+    "refused",  # Found impossible before it began.
+    "failed",
+    "blocked",  # A job that it comes after has no result.
+    "cancelled",
+    "interrupted",
+]
+UNFINISHED = ("waiting", "running")
+HAS_RESULT = ("done", "skipped", "partial")
+
+
+class Stored(BaseModel):
+    """A JSON file with a format's name and version."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    def write(self, path: Path) -> None:
+        document = {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(document, indent=1), "utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(str(path)):
+            document = json.loads(path.read_bytes())
+            if document["format"] != cls.FORMAT or document["version"] > cls.VERSION:
+                raise InputError(f"{path} is not a record that this fitonce can read. Upgrade fitonce.")
+            return cls.model_validate(document)
+
+
+class Grant(BaseModel):
+    """Of the scan that the job was part of, which `shared_with` others."""
+
+    cores: int
+    memory: int
+    shared_with: list[str] = []
+
+
+class Usage(BaseModel):
+    """The core-seconds and bytes of a shared scan are split evenly among its jobs."""
+
+    seconds: float = 0.0
+    core_seconds: float = 0.0
+    peak_cores: int = 0
+    bytes_read: int = 0
+
+
+class JobRecord(BaseModel):
+    name: str
+    state: State = "waiting"
+    note: str = ""  # Why it waits, failed or is in doubt.
+    granted: Grant | None = None
+    used: Usage = Field(default_factory=Usage)
+    started: float | None = None
+    ended: float | None = None
+    reason: str = ""  # Why an earlier result or checkpoint was not used.
+    resumed: bool = False  # From a checkpoint.
+    passes: int = 0
+    progress: float = 0.0  # Of the present pass.
+    usable: bool | None = None
+    estimated_gap: float | None = None
+    spec: JobSpec
+
+    def end(self, state: State, note: str = "") -> None:
+        self.state, self.note, self.ended = state, note, time.time()
+
+
+class Submission(Stored):
+    FORMAT = "fitonce submission"
+
+    id: int
+    spec: str
+    submitted: float
+    is_queued: bool  # False if one `run` has it to itself.
+    budget: BudgetSpec
+    cluster: str | None  # The one that its spec asks for, if it does.
+    jobs: list[JobRecord]
+    # Of the cluster that it ran on last:
+    where: str = ""
+    dashboard: str | None = None
+    memory: int | None = None
+    baseline: int | None = None
+    peak_memory: int | None = None  # Sampled: the coordinator and its children, whatever they were running.
+    seconds: float = 0.0
+
+    @property
+    def is_finished(self) -> bool:
+        return not any(job.state in UNFINISHED for job in self.jobs)
+
+    @property
+    def exit_status(self) -> int:
+        states = {job.state for job in self.jobs}
+        if "interrupted" in states:
+            return INTERRUPTED
+        if states & {"refused", "failed"}:
+            return FAULT
+        return 0 if all(job.usable for job in self.jobs) else DOUBT
+
+
+class Outcome(Stored):
+    """What a job gave: its JSON and its table, as the commands print them."""
+
+    FORMAT = "fitonce outcome"
+
+    usable: bool
+    note: str = ""
+    estimated_gap: float | None = None
+    passes: int = 0
+    summary: str
+    result: dict[str, Any]
+
+
+class Service(Stored):
+    """The process that works off the queue."""
+
+    FORMAT = "fitonce cluster"
+
+    pid: int
+    host: str
+    budget: BudgetSpec
+    cluster: ClusterSpec  # Without SLURM's prologue and directives, which may hold secrets.
+    memory: int
+    is_ready: bool = False
+    where: str = ""
+    dashboard: str | None = None
+    notes: list[str] = []
+    error: str = ""

@@ -1,0 +1,94 @@
+"""The tables of a spec, as checked values."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from fitonce.cluster.ledger import Limits
+from fitonce.storage.units import parse_duration, parse_size
+
+
+def _one_line(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError("It must be one line of text. In TOML, write a Windows path in single quotes")
+    return text
+
+
+Count = Annotated[int, Field(ge=1, le=1 << 20)]
+Size = Annotated[int, BeforeValidator(parse_size), Field(ge=1)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Line = Annotated[str, AfterValidator(_one_line)]
+Lines = Annotated[list[Line], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
+
+
+class BudgetSpec(Table):
+    cores: Count | None = None
+    memory: Size | None = None
+    time: Duration | None = None
+    core_seconds: Duration | None = None
+    bytes_read: Size | None = None
+    checkpoint_every: Duration = 30.0
+
+    @property
+    def limits(self) -> Limits:
+        stated = self.cores, self.memory, self.time, self.core_seconds, self.bytes_read
+        return Limits(*(math.inf if limit is None else limit for limit in stated))
+
+
+class ClusterSpec(Table):
+    kind: Literal["local", "threads", "address", "slurm"] = "local"
+    workers: Count | None = None
+    wait: Duration | None = None
+    address: Line | None = None
+    tls_ca_file: Line | None = None
+    tls_cert: Line | None = None
+    tls_key: Line | None = None
+    worker_memory: Size | None = None
+    least_workers: Count = 1
+    queue: Line | None = None
+    account: Line | None = None
+    walltime: Line | None = None
+    interface: Line | None = None
+    host: Line | None = None
+    directives: Lines = []
+    prologue: Lines = []
+
+    @property
+    def name(self) -> str:
+        """Specs that give the same name mean the same cluster."""
+        return self.address or self.kind
+
+
+CLUSTER_KEYS = {
+    "local": {"workers"},
+    "threads": set[str](),
+    "address": {"address", "wait", "tls_ca_file", "tls_cert", "tls_key"},
+    "slurm": {"workers", "wait", "worker_memory", "least_workers", "queue", "account", "walltime"}
+    | {"interface", "host", "directives", "prologue"},
+}
+
+
+class JobSpec(Table):
+    """One job, with its grid expanded and its paths absolute."""
+
+    name: Line
+    kind: Literal["fit", "compare", "predict"] = "fit"
+    data: Line
+    formula: str = ""
+    model: Line | None = None
+    unseen: str = "null"
+    out: Line | None = None
+    plot: Line | None = None
+    priority: int = 0
+    after: Lines = []
+    share: bool = True
+    options: dict[str, Any] = {}  # Those of `fit`, where they differ from the defaults.
+
+    @property
+    def outputs(self) -> list[str]:
+        return [path for path in (self.out, self.plot) if path]

@@ -1,0 +1,238 @@
+"""Reading a TOML spec, and finding every fault in it that needs no data."""
+
+import codecs
+import graphlib
+import os
+import tomllib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import ValidationError, create_model
+
+from fitonce.jobs.comparison import NO_TIMED_PLOT
+from fitonce.jobs.options import Options
+from fitonce.jobs.plot import picture_format
+from fitonce.jobs.prediction import check_format
+from fitonce.jobs.queue.grid import expand
+from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, Table
+from fitonce.pipeline.predictor import check_policy
+from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.secrets import has_credentials
+
+_MOST_BYTES = 16 << 20
+_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("cluster", "workers")}
+_TYPES: dict[str, Any] = {name: (get_type_hints(Options)[name], default) for name, default in _DEFAULTS.items()}
+_OptionTypes = create_model("options", __base__=Table, **_TYPES)
+_COMMON = {"name", "kind", "data", "out", "priority", "after", "grid"}
+_JOB_KEYS = {
+    "fit": _COMMON | {"formula", "share", *_DEFAULTS},
+    "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver"},
+    "predict": _COMMON | {"model", "unseen"},
+}
+_REQUIRED = {"fit": ("data", "formula"), "compare": ("data", "formula"), "predict": ("model", "data", "out")}
+_ELSEWHERE = {
+    "cluster": "Jobs share one cluster: describe it under [cluster].",
+    "workers": "Jobs share one cluster: give workers under [cluster].",
+    "cores": "Give cores under [budget], or threads for one job.",
+    "command": "Did you mean 'kind'?",
+    "type": "Did you mean 'kind'?",
+}
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: str
+    budget: BudgetSpec
+    cluster: ClusterSpec | None  # None if the spec leaves it open.
+    jobs: list[JobSpec]
+
+
+class _Faults(list[str]):
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.extend(f"{place}: {line}" for line in error.lines)
+        except ValidationError as error:
+            self.extend(f"{place}: {line}" for line in _explain(error))
+
+
+def load_spec(path: str | os.PathLike[str], needs_jobs: bool = True) -> Spec:
+    """Raises one InputError with a line for each fault."""
+    document, folder, faults = _parse(path), Path(path).absolute().parent, _Faults()
+    budget, cluster, families = BudgetSpec(), None, dict[str, list[JobSpec]]()
+    with faults.at(f"{path}"):
+        _known(document, ("budget", "cluster", "job"))
+    with faults.at(f"{path}, [budget]"):
+        budget = BudgetSpec(**_known(document.get("budget", {}), BudgetSpec.model_fields))
+    if "cluster" in document:
+        with faults.at(f"{path}, [cluster]"):
+            cluster = _cluster(document["cluster"], folder)
+    tables = document.get("job", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        faults.append(f"{path}: each job must begin with [[job]], in double brackets.")
+        tables = []
+    elif needs_jobs and not tables and not faults:
+        faults.append(f"{path} has no job. Begin each with [[job]].")
+    for number, table in enumerate(tables, start=1):
+        name = table.setdefault("name", f"job{number}")
+        with faults.at(f"{path}, job {name!r}"):
+            if str(name) in families:
+                raise InputError("another job has this name.")
+            families[str(name)] = []
+            families[name] = _jobs(table, folder)
+    jobs = [] if faults else _linked(families, faults, os.fspath(path))
+    if faults:
+        raise InputError(*dict.fromkeys(faults))
+    return Spec(os.path.realpath(path), budget, cluster, jobs)
+
+
+def cluster_settings(path: str | None, flags: dict[str, Any]) -> tuple[BudgetSpec, ClusterSpec]:
+    """A spec's budget and cluster, if there is a spec, with the flags of `cluster start` put over them."""
+    spec, faults = load_spec(path, needs_jobs=False) if path else None, _Faults()
+    budget = spec.budget.model_dump(exclude_unset=True) if spec else {}
+    cluster = spec.cluster.model_dump(exclude_unset=True) if spec and spec.cluster and not flags["address"] else {}
+    for key, value in flags.items():
+        if value is not None:
+            (budget if key in BudgetSpec.model_fields else cluster)[key] = value
+    with faults.at("cluster start"):
+        return BudgetSpec(**budget), _cluster(cluster, Path())
+    raise InputError(*faults)
+
+
+def _explain(error: ValidationError) -> list[str]:
+    """One sentence for each wrong key."""
+    lines: dict[str, str] = {}
+    for fault in error.errors():
+        key, value = str(fault["loc"][0]), fault["input"]
+        message = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
+        if fault["type"] == "literal_error":
+            message = suggest(str(value), fault["ctx"]["expected"].split("'")[1::2]).rstrip(".")
+        elif isinstance(value, list) and key in _DEFAULTS:
+            message = f"To try several values, write grid.{key} = [...]"
+        lines.setdefault(key, f"{key} = {value!r} is wrong. {message}{'' if message.endswith('?') else '.'}")
+    return list(lines.values())
+
+
+def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(_MOST_BYTES + 1)
+        if len(raw) > _MOST_BYTES:
+            raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so it is no spec.")
+        return tomllib.loads(_decode(raw).replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+        hint = " Write a Windows path in single quotes." if "\\" in str(error) or "hex value" in str(error) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def _decode(raw: bytes) -> str:
+    """TOML is UTF-8, but Windows editors save it in other ways too."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252")
+
+
+def _known(table: object, keys: Collection[str]) -> dict[str, Any]:
+    """The table, with hyphens in its keys read as underscores, as on the command line."""
+    if not isinstance(table, dict):
+        raise InputError("it must be a table of keys and values.")
+    renamed = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(renamed) < len(table):
+        raise InputError("a key is given twice, with a hyphen and with an underscore.")
+    if unknown := [key for key in renamed if key not in keys]:
+        raise InputError(*(f"unknown key {key!r}. {_mend(key, keys)}" for key in unknown))
+    return renamed
+
+
+def _mend(key: str, keys: Collection[str]) -> str:
+    if "data" in keys and (kinds := [kind for kind in _JOB_KEYS if key in _JOB_KEYS[kind]]):
+        return f"It belongs to jobs with kind = {' or '.join(map(repr, kinds))}."
+    return _ELSEWHERE[key] if "data" in keys and key in _ELSEWHERE else suggest(key, sorted(keys))
+
+
+def _cluster(table: object, folder: Path) -> ClusterSpec:
+    given = _known(table, ClusterSpec.model_fields)
+    cluster = ClusterSpec.model_validate({"kind": "address" if "address" in given else "local"} | given)
+    if stray := sorted(set(given) - CLUSTER_KEYS[cluster.kind] - {"kind"}):
+        raise InputError(f"{', '.join(stray)} cannot be given for a cluster of kind {cluster.kind!r}.")
+    if cluster.kind == "address" and not cluster.address:
+        raise InputError("address is missing.")
+    files = {key: _resolved(given[key], folder) for key in given if key.startswith("tls_")}
+    if absent := [f"{key} names no file: {file}" for key, file in files.items() if not os.path.isfile(file)]:
+        raise InputError(*absent)
+    return cluster.model_copy(update=files)
+
+
+def _jobs(table: dict[str, Any], folder: Path) -> list[JobSpec]:
+    kind = table.get("kind", "predict" if "model" in table and "formula" not in table else "fit")
+    if not isinstance(kind, str) or kind not in _JOB_KEYS:
+        raise InputError(f"unknown kind {kind!r}. {suggest(str(kind), _JOB_KEYS)}")
+    given = _known(table, _JOB_KEYS[kind]) | {"kind": kind}
+    grid = _known(given.pop("grid", {}), _JOB_KEYS[kind] - {"name", "kind", "out", "plot", "after", "grid"})
+    if missing := [key for key in _REQUIRED[kind] if key not in given and key not in grid]:
+        raise InputError(*(f"{key} is missing." for key in missing))
+    return [_job(keys, folder) for keys in expand(given, grid)]
+
+
+def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
+    options = {key: keys.pop(key) for key in _DEFAULTS if key in keys}
+    _OptionTypes(**options)
+    Options(**options)
+    job = JobSpec(**keys, options={key: value for key, value in options.items() if value != _DEFAULTS[key]})
+    if has_credentials(job.data):
+        raise InputError("data holds a password or a signature, and jobs are recorded. Put it in the environment.")
+    check_policy(job.unseen)
+    if job.kind == "predict" and job.out:
+        check_format(job.out)
+    if job.plot and picture_format(job.plot) and "time" in options:
+        raise InputError(NO_TIMED_PLOT)
+    paths: dict[str, str] = {
+        key: _resolved(keys[key], folder) for key in ("data", "model", "out", "plot") if key in keys
+    }
+    return job.model_copy(update=paths)
+
+
+def _resolved(path: str, folder: Path) -> str:
+    return path if "://" in path else os.path.abspath(folder.resolve() / os.path.expanduser(path))
+
+
+def _linked(families: dict[str, list[JobSpec]], faults: _Faults, path: str) -> list[JobSpec]:
+    """Each job with the names of all that it waits for: those in `after`, and those that write its inputs."""
+    jobs = [job for family in families.values() for job in family]
+    named: dict[str, list[str]] = {}
+    writers: dict[str, str] = {}
+    for job in jobs:
+        with faults.at(f"{path}, job {job.name!r}"):
+            if job.name in named:
+                raise InputError("another job has this name. Does a grid repeat a value?")
+            named[job.name] = [job.name]
+            for output in job.outputs:
+                if (writer := writers.setdefault(os.path.realpath(output), job.name)) != job.name:
+                    raise InputError(f"job {writer!r} writes {output} too.")
+                if os.path.realpath(output) == os.path.realpath(path):
+                    raise InputError(f"it would overwrite the spec, {output}.")
+    named |= {name: [job.name for job in family] for name, family in families.items()}
+    linked = []
+    for job in jobs:
+        with faults.at(f"{path}, job {job.name!r}"):
+            for name in (name for name in job.after if name not in named):
+                raise InputError(f"after names no job: {name!r}. {suggest(name, named)}")
+            inputs = [os.path.realpath(source) for source in (job.data, job.model) if source]
+            after = [one for name in job.after for one in named[name]] + [writers[i] for i in inputs if i in writers]
+            linked.append(job.model_copy(update={"after": list(dict.fromkeys(after))}))
+    try:
+        graphlib.TopologicalSorter({job.name: job.after for job in linked}).prepare()
+    except graphlib.CycleError as error:
+        circle = " → ".join(error.args[1])
+        faults.append(f"{path}: jobs wait for each other, by `after` or for an output that is an input: {circle}.")
+    return linked

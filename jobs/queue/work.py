@@ -1,0 +1,233 @@
+"""One admitted unit at work, on a thread of its own."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fitonce.cluster.errors import ClusterError, Exhausted, Halted
+from fitonce.cluster.share import Share
+from fitonce.jobs.comparing import compare_solvers
+from fitonce.jobs.comparison import Comparison
+from fitonce.jobs.job import check_visible, within_budget
+from fitonce.jobs.prediction import write_predictions
+from fitonce.jobs.queue.history import History
+from fitonce.jobs.queue.planning import Planned, Unit
+from fitonce.jobs.queue.records import Outcome, State
+from fitonce.pipeline import checkpoint
+from fitonce.pipeline.fitting import Fitting, TooEarly
+from fitonce.pipeline.layout import TooManyLevels
+from fitonce.pipeline.model import Model, finite_or_none, load
+from fitonce.pipeline.plan import Reserved
+from fitonce.pipeline.scan import Observer, Scan
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+
+_WORK_PER_WRITE = 5  # However short the interval, writing checkpoints takes no more than a sixth of the time.
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a job left its unit. One that is `waiting` is to be planned anew."""
+
+    name: str
+    state: State
+    note: str = ""
+    outcome: Outcome | None = None
+    too_few_columns: int = 0
+    must_be_alone: bool = False
+    has_new_data: bool = False
+
+
+class Work(Observer):
+    def __init__(
+        self, unit: Unit, share: Share, history: History, checkpoint_every: float, log: Callable[..., None]
+    ) -> None:
+        """`log` takes a job's name, a line, and any details."""
+        self.unit, self.share = unit, share
+        self.passes, self.is_resumed = 0, False
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self._history, self._checkpoint_every, self._log = history, checkpoint_every, log
+        self._left = {member.spec.name: member for member in unit.members}
+        self._endings: list[Ending] = []
+        self._rows, self._rows_by_task = 1, dict[int, int]()
+        self._fitting: Fitting | None = None
+        self._next_save, self._is_unsaved = 0.0, False
+
+    @property
+    def progress(self) -> float:
+        return sum(self._rows_by_task.copy().values()) / self._rows
+
+    def take_endings(self, also_waiting: bool) -> list[Ending]:
+        endings = [ending for ending in self._endings.copy() if also_waiting or ending.state != "waiting"]
+        for ending in endings:
+            self._endings.remove(ending)
+        return endings
+
+    def pass_began(self, number: int, rows: int, reason: str = "") -> None:
+        self.passes, self._rows, self._rows_by_task = number, max(1, rows), {}
+        self._tell(f"Pass {number}, over {rows:,} rows. {reason}".strip())
+
+    def rows_read(self, task: int, rows: int) -> None:
+        self._rows_by_task[task] = rows
+
+    def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
+        self.share.ledger.charge(self.share.account, bytes_read)
+        self._is_unsaved = True
+        if is_milestone or time.monotonic() >= self._next_save:
+            self._save()
+        if self.unit.members[0].spec.kind == "predict" and self.progress < 1:
+            self.share.give_way()
+
+    def _run(self) -> None:
+        first = self.unit.members[0]
+        try:
+            with self.share:
+                if limit := self.share.ledger.exhausted(self.share.account):
+                    raise Exhausted(limit)
+                if self._has_changed(first):
+                    return self._end_all("waiting", "Its data changed while it waited.", has_new_data=True)
+                for name in self._left:
+                    self._history.begin(name)
+                {"fit": self._fit, "compare": self._compare, "predict": self._predict}[first.spec.kind](first)
+        except Exhausted as limit:
+            self._end_all("stopped", f"The {limit} ran out before it had a result.")
+        except Halted:
+            self._save()
+            self._end_all("waiting")
+        except ClusterError as error:
+            self._save()
+            self._end_all("failed" if self._has_cluster() else "waiting", str(error))
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._fitting = None
+
+    def _fit(self, first: Planned) -> None:
+        unit, options = self.unit, first.fitted.options
+        assert unit.cuts
+        check_visible(self.share.pool, unit.chunks)
+        fits = {
+            name: member.fitted.as_fit(options.solver, member.sizes, Reserved(member.columns))
+            for name, member in self._left.items()
+        }
+        state = None
+        if unit.saved:
+            try:
+                state = checkpoint.read(unit.saved.path, {name: fit.problem for name, fit in fits.items()})
+                self.is_resumed = True
+                self._tell("Resuming from its checkpoint.")
+            except InputError as error:
+                self._tell(f"Its checkpoint is no use, so it starts over. {error}")
+        stint = self.share.stint(options.seconds)
+        self._fitting = Fitting(
+            fits, Scan(shuffled(unit.chunks, options.seed), unit.cuts, stint, self, stint.deadline), state
+        )
+        self._next_save = time.monotonic() + self._checkpoint_every
+        for name, outcome in within_budget(self._fitting, on_stop=self._save):
+            try:
+                if isinstance(outcome, InputError):
+                    raise outcome
+                self._deliver(self._left[name], outcome.model, outcome.model)
+            except InputError as error:
+                self._end_in_fault(name, error)
+
+    def _compare(self, member: Planned) -> None:
+        check_visible(self.share.pool, self.unit.chunks)
+        both = compare_solvers(member.fitted, self.share, lambda _: nullcontext(self), Reserved(member.columns))
+        if member.spec.plot and both.traces:
+            both.plot(member.spec.plot)
+        self._deliver(member, both, both.online)
+
+    def _predict(self, member: Planned) -> None:
+        spec = member.spec
+        assert spec.model
+        assert spec.out
+        model = load(spec.model)
+        scoring = model.scoring(spec.data, spec.unseen)
+        sentence, warnings = write_predictions(model, scoring, spec.out, self)
+        result = {"rows": scoring.rows, "bytes_read": scoring.meter.bytes_read, "warnings": warnings}
+        summary = "\n".join([sentence, *warnings])
+        self._finish(member, Outcome(usable=True, note=" ".join(warnings), passes=1, summary=summary, result=result))
+
+    def _deliver(self, member: Planned, result: Model | Comparison, model: Model) -> None:
+        if result is model and self._has_changed(member):
+            changed = f"The files of {member.source.name} changed during the fit. Run it again."
+            result = model = replace(model, warnings=[*model.warnings, changed])
+        if member.spec.out:
+            model.save(member.spec.out)
+        outcome = Outcome(
+            usable=result.is_usable,
+            note=" ".join(result.warnings),
+            estimated_gap=finite_or_none(model.estimated_gap),
+            passes=model.passes,
+            summary=result.summary(),
+            result=result.to_dict(),
+        )
+        if result.is_partial if isinstance(result, Comparison) else result.partial:
+            self._end(Ending(member.spec.name, "partial", outcome.note, outcome))
+        else:
+            self._finish(member, outcome)
+
+    def _finish(self, member: Planned, outcome: Outcome) -> None:
+        self._history.finish(member.spec.name, member.fingerprint, member.spec.outputs, outcome)
+        self._end(Ending(member.spec.name, "done", outcome.note, outcome))
+
+    def _fail(self, error: Exception) -> None:
+        if len(self._left) > 1:  # It may be the fault of a column that only one of them reads.
+            self._tell(f"The shared scan failed, so each job will read on its own. {error}")
+            self._end_all("waiting", must_be_alone=True)
+        elif isinstance(error, InputError):
+            for name in list(self._left):
+                self._end_in_fault(name, error)
+        else:
+            self._tell("It met an error that fitonce does not know.", traceback.format_exc())
+            self._end_all("failed", f"{type(error).__name__}: {error}. Its log has the details.")
+
+    def _end_in_fault(self, name: str, error: InputError) -> None:
+        if isinstance(error, TooManyLevels):
+            columns = self._left[name].columns
+            self._log(name, f"It has more than the {columns:,} columns foreseen, and asks for more memory.")
+            self._end(Ending(name, "waiting", too_few_columns=columns))
+        else:
+            self._end(Ending(name, "stopped" if isinstance(error, TooEarly) else "failed", str(error)))
+
+    def _save(self) -> None:
+        """A checkpoint that cannot be written costs a warning, and not the fit."""
+        if not (self._fitting and self._is_unsaved and self._left):
+            return
+        began = time.monotonic()
+        try:
+            self._history.save(self._fitting.state, self.unit.label(list(self._left)))
+            self._tell(f"Checkpoint at {self.progress:.0%} of pass {self.passes}.")
+        except (InputError, OSError) as error:
+            self._tell(f"Warning: no checkpoint. {error}")
+        now = time.monotonic()
+        self._is_unsaved, self._next_save = False, now + max(self._checkpoint_every, _WORK_PER_WRITE * (now - began))
+
+    def _has_changed(self, member: Planned) -> bool:
+        try:
+            return member.source.fingerprint() != member.fingerprint.data
+        except InputError:
+            return True
+
+    def _has_cluster(self) -> bool:
+        try:
+            return bool(self.share.pool.cores())
+        except ClusterError:
+            return False
+
+    def _tell(self, text: str, details: str = "") -> None:
+        for name in self._left:
+            self._log(name, text, details)
+
+    def _end(self, ending: Ending) -> None:
+        del self._left[ending.name]
+        self._endings.append(ending)
+
+    def _end_all(self, state: State, note: str = "", **lessons: Any) -> None:
+        for name in list(self._left):
+            self._end(Ending(name, state, note, **lessons))

@@ -1,0 +1,28 @@
+"""Telling the C library and Arrow what to do with freed memory."""
+
+import ctypes
+import gc
+import sys
+from functools import cache
+
+import pyarrow as pa
+
+_REUSED_BYTES = 12 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_C = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Else glibc hands each temporary array back to the system and faults its pages in again, above all under Dask."""
+    if mallopt := getattr(_C, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+
+
+def return_freed_memory() -> None:
+    """After a job, so that the next one finds the memory that the ledger says is free."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if malloc_trim := getattr(_C, "malloc_trim", None):
+        malloc_trim(0)

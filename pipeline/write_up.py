@@ -1,0 +1,100 @@
+"""From a solution to a model, with every doubt about it in words."""
+
+import math
+
+from fitonce.pipeline.estimate import Estimate
+from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.inference import Inference
+from fitonce.pipeline.model import Model
+from fitonce.pipeline.problem import Problem, Solution
+from fitonce.pipeline.record import USABLE_GAP
+from fitonce.storage.errors import abridge
+
+
+def write_up(
+    fit: Fit, solution: Solution, inference: Inference, passes: int, bytes_read: int, seconds: float, limit: str
+) -> Model:
+    """`limit` names what stopped the solver early, if anything did."""
+    problem, tally, estimate, is_online = fit.problem, solution.tally, inference.estimate, fit.solver == "online"
+    formula, family, event = problem.formula, problem.cost.family, tally.classes.get(True)
+    # The exact fits of n and of all N rows are N/n − 1 apart, in expectation, if the n are like the rest.
+    shortness = problem.rows / tally.rows_read
+    gap = inference.estimated_gap * shortness + (shortness - 1)
+    doubts = (
+        [_stopped(limit, solution, problem.rows, passes)] if limit else _shortfalls(solution, gap, passes, is_online)
+    )
+    return Model(
+        formula=formula.text,
+        family=family.name,
+        link=family.link,
+        weights=formula.weights.name if formula.weights else None,
+        offset=formula.offset.name if formula.offset else None,
+        l2=problem.cost.l2,
+        solver=fit.solver,
+        seed=fit.seed if is_online else None,
+        keep_rows=fit.keep_rows if is_online else None,
+        event=f"{formula.response.name} is {event[0]}" if event else None,
+        reference_levels=inference.reporter.coding.references,
+        rows=tally.rows,
+        rows_dropped=tally.dropped,
+        missing=dict(tally.missing),
+        rows_without_weight=tally.weightless,
+        deviance=0.0 if solution.loss.value < 0 else 2 * solution.loss.value,
+        dispersion=inference.dispersion,
+        passes=passes,
+        bytes_read=bytes_read,
+        seconds=seconds,
+        estimated_gap=gap,
+        converged=solution.is_converged and not (estimate.is_separated | estimate.is_aliased).all(),
+        partial=bool(limit),
+        warnings=_warnings(problem, solution, estimate) + doubts,
+        estimate=estimate,
+        layout=solution.layout,
+        theta=inference.theta,
+    )
+
+
+def _warnings(problem: Problem, solution: Solution, estimate: Estimate) -> list[str]:
+    warnings = solution.tally.meter.warnings(problem.name)
+    if estimate.is_aliased.any():
+        warnings.append(
+            f"Collinear with earlier columns, so left out (aliased): "
+            f"{abridge(estimate.names_where(estimate.is_aliased), 20)}. "
+            "If a column's mean dwarfs its spread, as with years "
+            "or timestamps in a power or an interaction, subtract a typical value first: I(year - 2020)."
+        )
+    if estimate.is_separated.any():
+        warnings.append(
+            f"Separated, so without a finite estimate or a standard error: "
+            f"{abridge(estimate.names_where(estimate.is_separated), 20)}. They predict some rows' "
+            f"{problem.formula.response.name} perfectly. A penalty such as --l2 1 gives them finite values."
+        )
+    if not solution.is_separation_sure:
+        warnings.append("Some of this separation was seen in the kept sample alone. --solver batch makes sure.")
+    if problem.cost.family.has_dispersion and solution.tally.rows <= (~estimate.is_aliased).sum():
+        warnings.append("There are no more rows than coefficients, so the standard errors are unknown.")
+    return warnings
+
+
+def _shortfalls(solution: Solution, gap: float, passes: int, is_online: bool) -> list[str]:
+    warnings = []
+    if not solution.is_converged:
+        warnings.append(f"The solver did not converge in {passes} passes. A penalty such as --l2 1 may help.")
+    if not gap <= USABLE_GAP:
+        mend = " Allow more --passes, raise --keep-rows, or use --solver batch." if is_online else ""
+        warnings.append(
+            f"The estimated gap is {gap:.2g}, above {USABLE_GAP}: these coefficients are not yet "
+            f"those of the exact fit.{mend}"
+        )
+    return warnings
+
+
+def _stopped(limit: str, solution: Solution, rows: int, passes: int) -> str:
+    read = solution.tally.rows_read
+    if read < rows:
+        extent = f"after {read:,} of {rows:,} rows. If the files are sorted, those may be unlike the rest"
+    else:
+        extent = f"in pass {passes}, so this is the best of the passes before it"
+    is_rough = math.isnan(solution.loss.value)
+    rough = " It is the batch solver's first guess, whose standard errors are rough too." * is_rough
+    return f"Partial: the {limit} ran out {extent}.{rough}"
