@@ -39,17 +39,18 @@ def run_spec(budget: dict, cluster: dict, jobs: list[dict], *flags: str, every: 
         Path(folder, "spec.toml").write_text("\n".join(lines))
         command = [*FITONCE, "run", "spec.toml", "--json", "--quiet", *flags]
         process = psutil.Popen(command, cwd=folder, stdout=out, env=os.environ | {"FITONCE_HOME": f"{folder}/home"})
-        peak, read = 0, {}
+        peak = read = 0
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-                read |= {member.pid: member.io_counters().read_chars for member in family if psutil.LINUX}
+                # A parent takes over the count of a child that has ended, so it is read first.
+                read = max(read, sum(member.io_counters().read_chars for member in family if psutil.LINUX))
             time.sleep(every)
         out.seek(0)
         if process.returncode:
             raise SystemExit(f"Failed with status {process.returncode}: {out.read().decode()[:2000]}")
-        return Watched(json.load(out), peak, sum(read.values()))
+        return Watched(json.load(out), peak, read)
 
 
 def verdicts(targets: list[tuple[str, bool]]) -> int:

@@ -59,9 +59,7 @@ def sharing(data: str) -> tuple[str, bool]:
     floor, eight = (run_spec(budget, cluster, [grid | {"data": source}], every=0.05) for source in (few, data))
     stored = sum(file.stat().st_size for file in Path(data).iterdir())
     ratio = (eight.read - floor.read) / stored
-    print(
-        f"8 penalties: {eight.record['seconds']:.1f} s, {(eight.read - floor.read) / MIB:,.0f} of {stored / MIB:,.0f} MiB read"
-    )
+    print(f"8 penalties on {stored / MIB:,.0f} MiB: {eight.record['seconds']:.1f} s")
     return f"8 penalties read {ratio:.3f} times the files' bytes (target: once)", 0.98 < ratio < 1.02
 
 

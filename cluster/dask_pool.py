@@ -47,14 +47,15 @@ class DaskPool:
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         # Each task carries all that it needs. Dask can then run it again anywhere, which it cannot do with
         # scattered data. As bytes for a function sent by value, they need no fitonce on the scheduler.
+        # The result is bytes too: Dask would send each of its hundreds of small arrays as a frame, at twice the cost.
         common = pickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL)
 
-        def call(common: bytes, item: bytes) -> tuple[Any, Exception | None]:
+        def call(common: bytes, item: bytes) -> bytes:
             try:
                 function, shared = pickle.loads(common)
-                return function(shared, pickle.loads(item)), None
+                return pickle.dumps((function(shared, pickle.loads(item)), None), pickle.HIGHEST_PROTOCOL)
             except Exception as error:  # Raised, it would put the task's arguments into the worker's log.
-                return None, error
+                return pickle.dumps((None, error))
 
         def start(item: Any) -> Started:
             key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
@@ -95,10 +96,11 @@ class _Task:
         with _lost_cluster():
             while True:  # It has ended once, so there is a wait only if its worker died with the result.
                 with suppress(TimeoutError):
-                    value, error = self._future.result(timeout=_COUNT_EVERY_SECONDS)
+                    sent = self._future.result(timeout=_COUNT_EVERY_SECONDS)
                     break
                 self._pool.cores()
         self._future.release()
+        value, error = pickle.loads(sent)
         if isinstance(error, ImportError):
             raise ClusterError(f"A worker lacks a package ({error}). Install the same packages on every worker.")
         if error:

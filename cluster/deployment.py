@@ -50,7 +50,11 @@ class Deployment:
         import dask.config
 
         settings = {
+            # Dask's watch on itself takes the interpreter's lock from the tasks, dozens of times a second.
             "distributed.worker.profile.enabled": False,
+            "distributed.admin.system-monitor.gil.enabled": False,
+            "distributed.admin.system-monitor.interval": "2s",
+            "distributed.admin.tick.interval": "500ms",
             "distributed.admin.large-graph-warning-threshold": "1TB",  # A wide model's matrix rides with each task.
         }
         with dask.config.set(settings), pkgutil.resolve_name(_OPENERS[self.kind])(self, tell) as pool:

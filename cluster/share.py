@@ -7,7 +7,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -34,8 +34,7 @@ class Share:
         self._is_halted = self._is_closed = False
 
     def __enter__(self) -> Self:
-        self._ask_for_core()
-        self._await_core()
+        self._resume()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -53,19 +52,25 @@ class Share:
         """For long work on the job's own thread: let others have their turn, and raise if the job must stop."""
         if limit := self.ledger.exhausted(self.account):
             raise Exhausted(limit)
-        now: Future[None] = Future()
-        now.set_result(None)
-        self.rest_until(now)
+        self._rest()
+        self._resume()
 
-    def rest_until(self, event: Future[Any]) -> None:
+    def result_of(self, ended: Future[Started]) -> Any:
+        """Wait for a task, and for its result to arrive, without holding a core."""
+        self._rest()
+        self._wait(lambda seconds: bool(wait([ended], seconds).done))
+        try:
+            return ended.result().result()
+        finally:
+            self._resume()
+
+    def _rest(self) -> None:
         self._has_core.clear()
-        # Asked for by the thread that ends the task, before the task's core can go to the next one.
-        event.add_done_callback(lambda _: self._ask_for_core())
         self.ledger.release(self.account)
-        self._await_core()
 
-    def _ask_for_core(self) -> None:
+    def _resume(self) -> None:
         self.ledger.request(self.account, self._take_core, is_urgent=True)
+        self._wait(self._has_core.wait)
 
     def _take_core(self) -> bool:
         with self._lock:
@@ -73,9 +78,9 @@ class Share:
                 self._has_core.set()
             return not self._is_closed
 
-    def _await_core(self) -> None:
+    def _wait(self, is_over: Callable[[float], bool]) -> None:
         try:
-            while not self._is_halted and not self._has_core.wait(_POLL_SECONDS):
+            while not self._is_halted and not is_over(_POLL_SECONDS):
                 self.ledger.resize(self.pool.cores())
             if self._is_halted:
                 raise Halted
@@ -118,8 +123,8 @@ class Stint:
         try:
             top_up()
             while pending:
-                share.rest_until(pending[0])
-                ready = [pending.popleft().result().result()]
+                ready = [share.result_of(pending[0])]
+                pending.popleft()
                 top_up()
                 yield ready.pop()  # No name keeps the result alive while the next one is awaited.
         finally:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Client
+from distributed import Client, Security
 from distributed.core import Status
 
 from fitonce.cluster.dask_pool import DaskPool
@@ -53,6 +53,15 @@ def slurm_cluster(settings: Deployment, tell: Callable[[str], None]) -> Iterator
         yield pool
 
 
+def _new_keys(folder: str) -> Security:
+    """One key and its certificate for every role, in files, since that is how workers take them."""
+    made, files = Security.temporary(), {}
+    for name, text in (("cert", made.tls_ca_file), ("key", made.tls_worker_key)):
+        Path(folder, name).write_text(text)
+        files |= {f"tls_{role}_{name}": f"{folder}/{name}" for role in ("client", "scheduler", "worker")}
+    return Security(require_encryption=True, tls_ca_file=f"{folder}/cert", **files)
+
+
 def _cluster(settings: Deployment, keys: str, rejections: list[str], stack: ExitStack) -> Any:
     try:
         import cryptography  # noqa: F401
@@ -91,8 +100,7 @@ def _cluster(settings: Deployment, keys: str, rejections: list[str], stack: Exit
             worker_extra_args=["--memory-limit", "0", "--no-dashboard"],
             python=dask.config.get("jobqueue.slurm.python") or shlex.quote(sys.executable),
             log_directory=settings.folder,
-            security=True,
-            shared_temp_directory=keys,
+            security=_new_keys(keys),
             scheduler_options=scheduler | ({"host": settings.host} if settings.host else {}),
             silence_logs=logging.CRITICAL,
         )

@@ -15,6 +15,7 @@ from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
 from fitonce.storage.errors import InputError
+from fitonce.storage.source import open_bytes
 from fitonce.storage.units import MIB, format_size
 
 _SAMPLE_BYTES = 16 * MIB
@@ -172,12 +173,13 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     sample_bytes = kept * (row_bytes + _WORKING_BYTES // 4)
 
     block_rows = most_block_rows = max(1024, min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
-    open_bytes = max(chunk.memory for chunk in problem.chunks)
     lanes = 1
     if is_sampled:
         block_rows = min(most_block_rows, max(keep_rows, min(rows // 32, 4 * keep_rows + 4096), 256))
         lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * sample_bytes), 12 * _SAMPLE_BYTES)
-        lanes = max(1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(open_bytes, 1)))
+        lanes = max(
+            1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(1, *(chunk.memory for chunk in problem.chunks)))
+        )
     block_bytes = min(block_rows, rows) * (8 * len(used_columns(formula.factors)) + row_bytes // 2 + _WORKING_BYTES)
     cuts = Cuts(
         block_rows=block_rows,
@@ -185,7 +187,9 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
     )
-    return Sizes(keep_rows, cuts, Footprint((sample_bytes,), block_bytes, open_bytes, budget.processes > 0))
+    return Sizes(
+        keep_rows, cuts, Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
+    )
 
 
 def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:

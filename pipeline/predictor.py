@@ -13,7 +13,7 @@ from fitonce.pipeline.formula import Binder, used_columns
 from fitonce.pipeline.frame import Cell, Frame
 from fitonce.pipeline.layout import Layout
 from fitonce.storage.errors import InputError, suggest
-from fitonce.storage.source import Batch, Chunk, Kind, Meter, Source
+from fitonce.storage.source import Batch, Chunk, Kind, Meter, Source, open_bytes
 
 UNSEEN_POLICIES = ("null", "reference", "error")
 _BATCH_ROWS = 1 << 16
@@ -49,7 +49,7 @@ class Scoring:
         """About how many bytes the batches take while they are read and scored."""
         formula = self.layout.formula
         row_bytes = 16 * (len(used_columns(formula.features)) + len(formula.terms) + 8)
-        return max((chunk.memory + min(chunk.rows, _BATCH_ROWS) * row_bytes for chunk in self.chunks), default=0)
+        return open_bytes(self.chunks) + _BATCH_ROWS * row_bytes
 
     def batches(self) -> Iterator[Floats]:
         """The means, in the source's order, with NaN where there is none."""

@@ -18,6 +18,7 @@ from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of,
 
 _MAGIC = b"PAR1"
 _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
+_LOCAL_BUFFER_BYTES = 1 << 16
 _FOOTER_CACHE_BYTES = 16 << 20
 
 
@@ -33,7 +34,7 @@ class _File:
     @property
     def buffer_size(self) -> int:
         """For each column. A remote read costs a round trip, so it takes more at a time."""
-        return 1 << 16 if self.is_local else 1 << 20
+        return _LOCAL_BUFFER_BYTES if self.is_local else 1 << 20
 
     def open(self) -> pa.NativeFile:
         if self.is_local:  # Arrow reads its own files without the GIL.
@@ -80,8 +81,12 @@ class ParquetChunk:
     def memory(self) -> int:
         by_columns = len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
         is_streamed = len(self.groups) == 1 and self.page_bytes > 0
-        buffers = len(self.columns) * self.source.buffer_size
+        buffers = len(self.columns) * _LOCAL_BUFFER_BYTES
         return buffers + (min(by_columns, 2 * self.page_bytes) if is_streamed else by_columns)
+
+    @property
+    def read_ahead(self) -> int:
+        return len(self.columns) * (self.source.buffer_size - _LOCAL_BUFFER_BYTES)
 
     def is_visible(self) -> bool:
         return bool(self.source.filesystem.exists(self.file))

@@ -75,6 +75,10 @@ class Chunk(Protocol):
     def memory(self) -> int:
         """About how many bytes the reader holds while the chunk is open, the batch it yields aside."""
 
+    @property
+    def read_ahead(self) -> int:
+        """How many more it holds because the file is remote. This may not shape a fit, which is the same anywhere."""
+
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
         """Yield the rows in order, at most `batch_rows` at a time."""
 
@@ -105,6 +109,11 @@ class Source(Protocol):
 def element_names(vector: str, width: int) -> list[str]:
     """The scalar columns that a vector column stands for."""
     return [f"{vector}[{position}]" for position in range(width)]
+
+
+def open_bytes(chunks: Sequence[Chunk]) -> int:
+    """The most memory that reading one of them takes."""
+    return max((chunk.memory + chunk.read_ahead for chunk in chunks), default=0)
 
 
 def least_chunk_rows(total_rows: int) -> int:

@@ -23,6 +23,10 @@ class _Part:
     def memory(self) -> int:
         return self.whole.memory
 
+    @property
+    def read_ahead(self) -> int:
+        return self.whole.read_ahead
+
     def is_visible(self) -> bool:
         return self.whole.is_visible()
 

@@ -23,6 +23,7 @@ class TableChunk:
     columns: tuple[Column, ...]
     file: str = _NAME
     memory: int = 0
+    read_ahead: int = 0
 
     @property
     def rows(self) -> int:

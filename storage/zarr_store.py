@@ -109,6 +109,7 @@ class ZarrChunk:
     first_row: int
     rows: int
     selections: tuple[_Selection, ...]
+    read_ahead: int = 0
 
     @property
     def file(self) -> str:

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from hypothesis import settings
+from nights import Night
 from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -16,6 +17,14 @@ def one_blas_thread():
     """Tests run side by side, and the references' BLAS threads would fight over the cores."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def night(tmp_path, monkeypatch):
+    """A folder for specs, with job records of its own."""
+    monkeypatch.setenv("FITONCE_HOME", str(tmp_path / "home"))
+    with Night(tmp_path) as night:
+        yield night
 
 
 @pytest.fixture

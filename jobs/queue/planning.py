@@ -23,7 +23,7 @@ from fitonce.pipeline.predictor import Scoring
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
-from fitonce.storage.source import Chunk, Source
+from fitonce.storage.source import Chunk, Source, open_bytes
 from fitonce.storage.units import MIB, format_size, parse_size
 
 _GIVEN = ("threads", "time", "memory")
@@ -192,8 +192,7 @@ class Planner:
             footprints.append(members[0].fitted.sizes("batch").footprint)
         own = min(len(used_columns(member.fitted.problem.formula.factors)) for member in members)
         block = max(footprint.block for footprint in footprints) + 8 * unit.cuts.block_rows * (len(unit.reads) - own)
-        lane = max(chunk.memory for chunk in unit.chunks)
-        return Footprint(samples, block, lane, travels=self._capacity.cluster.kind != "threads")
+        return Footprint(samples, block, open_bytes(unit.chunks), travels=self._capacity.cluster.kind != "threads")
 
     def _memory(self, unit: Unit) -> int:
         """On a cluster elsewhere, that of the coordinator, which takes in one task's result at a time."""

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from fitonce.cluster.machine import MemoryWatch
@@ -54,8 +55,9 @@ def serve(runner: Runner, home: Home, stop: Stop, tell: Callable[[str], None], g
     """Start the cluster, and run jobs on it for as long as `goes_on`, which is asked between steps."""
     with runner.capacity.deployment(home.path / "slurm").open(tell) as pool:
         # Loading the kernels belongs to no job's time.
-        warm_up()
-        pool.everywhere(warm_up)
+        with ThreadPoolExecutor(1) as aside:
+            aside.submit(warm_up)
+            pool.everywhere(warm_up)
         with MemoryWatch(_SAMPLE_SECONDS) as memory, stop.deferred():
             try:
                 while not stop.is_asked and goes_on(pool):

@@ -124,22 +124,15 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
             raw = file.read(_MOST_BYTES + 1)
         if len(raw) > _MOST_BYTES:
             raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so it is no spec.")
-        return tomllib.loads(_decode(raw).replace("\r\n", "\n").replace("\r", "\n"))
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's `>` writes.
+        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+    except UnicodeError as error:
+        raise InputError(f"{path} is not text in UTF-8, as TOML must be. Save it so.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Write a Windows path in single quotes." if "\\" in str(error) or "hex value" in str(error) else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
-
-
-def _decode(raw: bytes) -> str:
-    """TOML is UTF-8, but Windows editors save it in other ways too."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
 
 
 def _known(table: object, keys: Collection[str]) -> dict[str, Any]:

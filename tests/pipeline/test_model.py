@@ -59,8 +59,11 @@ def test_a_saved_model_loads_whole(model, tmp_path):
     np.testing.assert_array_equal(loaded.predict(FRAME), model.predict(FRAME))
 
 
-def test_a_model_of_format_1_still_opens():
-    model, expected = fitonce.load(Path(__file__).with_name("model_v1.fitonce")), exact_fit(FRAME, FORMULA, **OPTIONS)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_of_each_format_still_opens(version):
+    model = fitonce.load(Path(__file__).with_name(f"model_v{version}.fitonce"))
+    expected = exact_fit(FRAME, FORMULA, **OPTIONS)
+    assert model.is_usable
     assert expected.gap(model) < 1e-9
     assert expected.worst_error(model) < 1e-5
     assert (model.rows, model.formula, model.offset) == (4000, FORMULA, "log(e)")

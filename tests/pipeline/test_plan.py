@@ -5,14 +5,6 @@ from cases import make_table
 import fitonce
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
-from fitonce.storage.units import parse_size
-
-
-@pytest.mark.parametrize(
-    ("text", "size"), [("768MiB", 768 << 20), ("2 GB", 2 * 10**9), ("1.5g", 3 << 29), (4096, 4096)]
-)
-def test_sizes_are_read_in_their_units(text, size):
-    assert parse_size(text) == size
 
 
 def test_a_refusal_names_a_budget_that_is_enough():

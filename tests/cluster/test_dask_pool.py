@@ -2,6 +2,7 @@
 
 import os
 import socket
+import urllib.request
 
 import psutil
 import pytest
@@ -10,7 +11,8 @@ from distributed import Client, LocalCluster
 from reference import exact_fit
 
 import fitonce
-from fitonce.cluster import dask_cluster
+from fitonce.cluster import joined
+from fitonce.cluster.deployment import Deployment
 from fitonce.pipeline.estimate import measure_gap
 
 FORMULA = "y ~ x*b + a + C(month)"
@@ -60,7 +62,7 @@ def test_a_worker_with_another_version_is_named(address, tmp_path):
 
 
 def test_a_scheduler_that_is_not_there_is_an_error(monkeypatch):
-    monkeypatch.setattr(dask_cluster, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(joined, "_CONNECT_SECONDS", 1)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(fitonce.ClusterError, match="Cannot reach a Dask scheduler"):
@@ -72,8 +74,10 @@ def test_a_local_cluster_is_processes_on_loopback_that_end_with_it():
         return {link.laddr for link in process.net_connections() if link.status == psutil.CONN_LISTEN}
 
     before = listening(psutil.Process())
-    with dask_cluster.local_cluster(2, 1) as executor:
+    with Deployment(kind="local", workers=2, has_dashboard=True).open() as executor:
         workers = [psutil.Process(pid) for pid in executor.everywhere(os.getpid).values()]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(executor.dashboard) as page:
+            assert b"Dask: Status" in page.read()
         opened = set().union(*map(listening, [psutil.Process(), *workers])) - before
     assert len({os.getpid(), *(worker.pid for worker in workers)}) == 3
     assert {address.ip for address in opened} == {"127.0.0.1"}

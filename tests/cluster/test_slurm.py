@@ -1,0 +1,110 @@
+"""A real slurmctld and slurmd of the test's own, on loopback: one node with one CPU."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from cases import make_table
+from nights import ENDLESS, assert_same_fit, free_ports, until
+
+import fitonce
+
+pytestmark = pytest.mark.skipif(
+    not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))) or os.geteuid() != 0,
+    reason="needs slurmctld, slurmd, sbatch and munged on the PATH, and root to start them",
+)
+
+SLURM = {"kind": "slurm", "workers": 4, "worker_memory": "600MiB", "host": "127.0.0.1"}
+SETTINGS = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0
+SlurmdParameters=config_overrides
+NodeName={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4000
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True).stdout.split()
+
+
+@pytest.fixture
+def job(night, parquet, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        settings = SETTINGS.format(host=socket.gethostname().partition(".")[0], ports=free_ports(2), folder=folder)
+        Path(folder, "slurm.conf").write_text(settings)
+        Path(folder, "munge.key").write_bytes(os.urandom(128))
+        monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        daemons = [night.spawn("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)]
+        until(Path(folder, "munge.socket").exists)
+        daemons += [night.spawn(daemon, "-D") for daemon in ("slurmctld", "slurmd")]
+        until(lambda: slurm("sinfo", "--noheader", "--format=%t") == ["idle"] or daemons[1].poll() is not None)
+        assert all(daemon.poll() is None for daemon in daemons), [daemon.err.read_text() for daemon in daemons]
+        yield {
+            "data": parquet(make_table()),
+            "formula": "y ~ x + a",
+            "family": "binomial",
+            "keep_rows": 500,
+            "out": "m",
+        }
+        slurm("scancel", "--name=fitonce")
+        until(is_released)
+        for daemon in daemons:
+            daemon.kill()
+
+
+def is_released():
+    return not slurm("squeue", "--noheader")
+
+
+def test_one_worker_of_four_does_the_work_and_all_allocations_are_released(night, job):
+    status, _, err = night.call("run", night.spec(job, cluster=SLURM | {"wait": "20s"}, cores=4))
+    assert "SLURM granted 1 of 4 worker(s) in 20 s. Going on" in err
+    assert status == 0
+    assert_same_fit(night.model("m"), fitonce.fit(job["data"], "y ~ x + a", family="binomial", keep_rows=500))
+    assert until(is_released, 30)
+    assert not list(night.home.glob("slurm/keys-*"))
+
+
+def test_too_few_workers_or_a_rejected_directive_end_the_run_and_release_the_rest(night, job):
+    with pytest.raises(fitonce.ClusterError, match=r"SLURM granted [01] of 4 worker\(s\) in 2 s, and 2 must come"):
+        night.run(job, cluster=SLURM | {"wait": 2, "least_workers": 2}, cores=4)
+    assert until(is_released, 30)
+    for keys, words in [
+        ({"queue": "gpu"}, "invalid partition"),
+        ({"directives": ["--colour=red"]}, "unrecognized option"),
+    ]:
+        with pytest.raises(fitonce.ClusterError, match=f"SLURM rejected.*sbatch: .*{words}"):
+            night.run(job, cluster=SLURM | keys, cores=4)
+
+
+def test_the_scheduler_demands_tls_and_a_stopped_cluster_releases_its_allocation(night, job):
+    secret = "export TOKEN=not-for-the-records"
+    spec = night.spec(job | ENDLESS, cluster=SLURM | {"workers": 1, "prologue": secret}, cores=1)
+    assert night.call("cluster", "start", spec)[0] == 0
+    (allocation,) = slurm("squeue", "--noheader", "--format=%i")
+    script = slurm("scontrol", "write", "batch_script", allocation, "-")
+    assert any(word.startswith("tls://") for word in script)
+    fitonce.submit(spec)
+    until(lambda: "Pass 2" in night.log(1))
+    assert night.call("cluster", "stop")[0] == 0
+    assert until(is_released, 30)
+    assert not any(b"not-for-the-records" in path.read_bytes() for path in night.home.rglob("*") if path.is_file())

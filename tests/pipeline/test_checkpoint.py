@@ -1,0 +1,81 @@
+"""A solver stopped after any task, saved and read back, ends where it would have."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import make_case, make_table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import exact_fit
+
+import fitonce
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.pipeline import checkpoint
+from fitonce.pipeline.estimate import measure_gap
+from fitonce.pipeline.fitting import Fitting
+from fitonce.pipeline.plan import Reserved
+from fitonce.pipeline.scan import Observer, Scan
+from fitonce.storage.order import shuffled
+
+
+class Stopped(Exception):
+    pass
+
+
+class Serial:
+    def __init__(self, tasks):
+        self.tasks = tasks
+
+    def map(self, function, shared, items, at_once=None):
+        for item in items:
+            if not self.tasks:
+                raise Stopped
+            self.tasks -= 1
+            yield function(shared, item)
+
+
+def advance(job, path, tasks):
+    """So many tasks further from the checkpoint, if there is one. Returns the model once it is finished."""
+    sizes = job.sizes(job.options.solver)
+    fits = {"fit": job.as_fit(job.options.solver, sizes, Reserved(1000))}
+    state = checkpoint.read(path, {"fit": job.problem}) if path.exists() else None
+    fitting = Fitting(fits, Scan(shuffled(job.problem.chunks, 0), sizes.cuts, Serial(tasks), Observer()), state)
+    try:
+        return dict(fitting.outcomes())["fit"].model
+    except Stopped:
+        checkpoint.write(path, fitting.state, {})
+        return None
+
+
+@settings(max_examples=16)
+@given(st.integers(0, 23), st.integers(1, 9), st.sampled_from(["online", "online", "batch"]))
+def test_stopping_every_few_tasks_changes_nothing(tmp_path_factory, seed, tasks, solver):
+    case, path = make_case(seed), tmp_path_factory.mktemp("state") / "saved"
+    options = {"family": case.family, "solver": solver, "keep_rows": case.keep_rows}
+    job, whole = Job(case.frame, case.formula, Options(**options)), fitonce.fit(case.frame, case.formula, **options)
+    while not (model := advance(job, path, tasks if solver == "online" else 7 * tasks)):
+        pass
+    assert measure_gap(model.estimate, whole.estimate) < 1e-9
+    assert model.rows == whole.rows
+    if solver == "online":
+        assert (model.coefficients, model.passes, model.bytes_read) == (
+            whole.coefficients,
+            whole.passes,
+            whole.bytes_read,
+        )
+
+
+def saved_job(solver):
+    frame = make_table("gamma", 40_000)
+    return frame, Job(frame, "y ~ x*b + C(month)", Options(family="gamma", solver=solver, keep_rows=300))
+
+
+@pytest.mark.parametrize("solver", ["online", "batch"])
+def test_a_checkpoint_of_format_1_still_resumes(solver):
+    frame, job = saved_job(solver)
+    model = advance(job, Path(__file__).with_name(f"{solver}_v1.checkpoint"), np.inf)
+    assert model.rows == 40_000
+    assert model.seconds > 1000  # The file's, so it was not begun anew.
+    assert exact_fit(frame, "y ~ x*b + C(month)", "gamma").gap(model) < (0.01 if solver == "online" else 1e-9)
