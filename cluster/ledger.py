@@ -92,8 +92,9 @@ class Ledger:
 
     def resize(self, cores: int) -> None:
         """Lend no more cores than there are at present, whatever the budget allows."""
-        self._present = cores
-        self._lend()
+        if cores != self._present:
+            self._present = cores
+            self._lend()
 
     def most_cores(self, account: Account) -> int:
         return int(min(self._present, *(above.limits.cores for above in account.lineage())))

@@ -23,5 +23,8 @@ class Pool(Protocol):
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         """A function that starts function(shared, item) for an item."""
 
+    def check_versions(self) -> None:
+        """Raises ClusterError if a worker lacks this version of fitonce."""
+
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """By address of each other process that runs tasks: what the function returned there, or raised."""

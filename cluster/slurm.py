@@ -55,7 +55,7 @@ def slurm_cluster(settings: Deployment, tell: Callable[[str], None]) -> Iterator
 
 def _new_keys(folder: str) -> Security:
     """One key and its certificate for every role, in files, since that is how workers take them."""
-    made, files = Security.temporary(), {}
+    made, files = Security.temporary(), dict[str, str]()
     for name, text in (("cert", made.tls_ca_file), ("key", made.tls_worker_key)):
         Path(folder, name).write_text(text)
         files |= {f"tls_{role}_{name}": f"{folder}/{name}" for role in ("client", "scheduler", "worker")}

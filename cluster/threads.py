@@ -21,6 +21,9 @@ class Threads:
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         return lambda item: self._pool.submit(function, shared, item)
 
+    def check_versions(self) -> None:
+        """They are this process's own."""
+
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         return {}
 

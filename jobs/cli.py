@@ -13,6 +13,7 @@ import click
 
 from fitonce.cluster.errors import ClusterError
 from fitonce.jobs.exit_status import DOUBT, FAULT, INTERRUPTED
+from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format, picture_format
 from fitonce.jobs.queue.commands import COMMANDS, JSON, QUIET
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError, printable
@@ -125,8 +126,6 @@ def compare(
     which it converges. Both are then judged on the same held-out rows.
     """
     from fitonce.jobs.comparing import compare_alone
-    from fitonce.jobs.comparison import NO_TIMED_PLOT
-    from fitonce.jobs.plot import picture_format
 
     if plot:
         picture_format(plot)
@@ -167,11 +166,11 @@ def demo(context: click.Context, /, **options: Any) -> int:
 @QUIET
 def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
     """Write each row's predicted mean, in the order of DATA."""
-    from fitonce.jobs.prediction import check_format, write_predictions
+    from fitonce.jobs.prediction import write_predictions
     from fitonce.jobs.progress import watching
     from fitonce.pipeline.model import load
 
-    check_format(out)
+    check_prediction_format(out)
     fitted = load(model)
     scoring = fitted.scoring(data, unseen)
     check_destination(out, inputs=[model, *(chunk.file for chunk in scoring.chunks)])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fitonce.jobs.outputs import NO_TIMED_PLOT
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.held_out import HeldOut
 from fitonce.pipeline.model import Model, finite_or_none
@@ -13,8 +14,6 @@ from fitonce.pipeline.record import USABLE_GAP
 from fitonce.pipeline.summary import aligned, explain_gap, heading, labelled
 from fitonce.storage.errors import InputError
 from fitonce.storage.units import format_duration, format_size
-
-NO_TIMED_PLOT = "The chart shows gaps from the exact fit, which a comparison with --time lacks. Leave one of them out."
 
 Trace = list[tuple[float, float]]  # (seconds, gap) of each estimate that a solver had on its way.
 

@@ -14,13 +14,14 @@ from fitonce.cluster.pool import Pool
 from fitonce.cluster.share import Share, sole_share
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
+from fitonce.pipeline.budget import Budget
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.fitting import Fitting, Outcomes, Result
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.formula_parser import parse_formula
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.plan import Budget, Plan, Reserved, Room, Sizes, choose_sizes, make_plan
+from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, choose_sizes, make_plan
 from fitonce.pipeline.problem import Cost, Problem
 from fitonce.pipeline.scan import Observer, OutOfTime, Scan
 from fitonce.storage.errors import InputError
@@ -58,9 +59,13 @@ class Job:
         return choose_sizes(problem or self.problem, self._budget, keep_rows, solver == "online")
 
     @cached_property
+    def own_sizes(self) -> Sizes:
+        return self.sizes(self.options.solver)
+
+    @cached_property
     def plan(self) -> Plan:
         """For running alone."""
-        return make_plan(self.problem, self._budget, self.sizes(self.options.solver))
+        return make_plan(self.problem, self._budget, self.own_sizes)
 
     @contextmanager
     def alone(self) -> Iterator[Share]:
@@ -73,7 +78,7 @@ class Job:
         else:
             deployment, threads = Deployment(kind="address", address=options.cluster), options.threads or 0
         with deployment.open() as pool:
-            check_visible(pool, self.problem.chunks)
+            check_workers(pool, self.problem.chunks)
             with sole_share(pool, threads or math.inf) as share:
                 yield share
 
@@ -117,7 +122,8 @@ def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) 
     yield from fitting.best_so_far(limit)
 
 
-def check_visible(pool: Pool, chunks: Sequence[Chunk]) -> None:
+def check_workers(pool: Pool, chunks: Sequence[Chunk]) -> None:
+    pool.check_versions()
     for chunk in {chunk.file: chunk for chunk in (chunks[0], chunks[-1])}.values():
         for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
             if answer is not True:

@@ -3,23 +3,16 @@
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from fitonce.jobs.outputs import picture_format
 from fitonce.pipeline.record import USABLE_GAP
 from fitonce.storage.atomic import replacing
-from fitonce.storage.errors import InputError, printable
+from fitonce.storage.errors import printable
 
 _FLOOR = 1e-10  # Gaps below this are drawn at it.
 _STYLES = {"online": ("#0b6fb8", "o"), "batch": ("#d95f02", "s")}
-
-
-def picture_format(path: str | os.PathLike[str]) -> str:
-    suffix = Path(path).suffix.lower().lstrip(".")
-    if suffix not in ("png", "svg", "pdf"):
-        raise InputError(f"Cannot draw {path}: its name must end in .png, .svg or .pdf.")
-    return suffix
 
 
 def draw_traces(

@@ -1,22 +1,15 @@
 """Predictions to a Parquet file, out of core."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.predictor import Scoring
 from fitonce.pipeline.scan import Observer
-from fitonce.storage.errors import InputError
 from fitonce.storage.writers import write_parquet
 
 _GROUP_ROWS = 1 << 18
-
-
-def check_format(out: str) -> None:
-    if Path(out).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xlsx", ".zarr"):
-        raise InputError(f"Cannot write {out}: predictions are written as Parquet. End the name in .parquet.")
 
 
 def write_predictions(model: Model, scoring: Scoring, out: str, observer: Observer) -> tuple[str, list[str]]:

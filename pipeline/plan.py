@@ -11,6 +11,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 from typing import NamedTuple
 
+from fitonce.pipeline.budget import Budget
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
@@ -39,26 +40,12 @@ class _Copies(NamedTuple):
         return self.held * sum(sizes) + self.working * max(sizes)
 
 
-PROCESS_BYTES = 300 * MIB  # Python, the libraries and the compiler.
 _WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
 _SAMPLES = _Copies(3, 3)  # Up to three samples' worth is pooled, and then joined.
 _MATRICES = _Copies(6, 2)  # Of coefficients by coefficients, at the coordinator during a pass.
 _MATRICES_PER_TASK = _Copies(6, 4)
 _MATRICES_ON_THE_WAY = 4
 _MATRICES_TO_FINISH = 16  # For the last solve and the covariance, when no task runs.
-
-
-@dataclass(frozen=True)
-class Budget:
-    memory: int
-    threads: int
-    processes: int = 0  # Local workers. With none, the threads run in this process.
-    is_stated: bool = True  # False if `memory` is merely the machine's.
-    has_own_threads: bool = True  # False on a cluster that others started, whose memory is not counted.
-
-    @property
-    def baseline(self) -> int:
-        return PROCESS_BYTES * (1 + self.processes)
 
 
 @dataclass(frozen=True)

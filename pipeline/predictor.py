@@ -12,10 +12,10 @@ from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.formula import Binder, used_columns
 from fitonce.pipeline.frame import Cell, Frame
 from fitonce.pipeline.layout import Layout
-from fitonce.storage.errors import InputError, suggest
+from fitonce.pipeline.unseen import check_policy
+from fitonce.storage.errors import InputError
 from fitonce.storage.source import Batch, Chunk, Kind, Meter, Source, open_bytes
 
-UNSEEN_POLICIES = ("null", "reference", "error")
 _BATCH_ROWS = 1 << 16
 
 
@@ -101,11 +101,6 @@ class Scoring:
             f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
             for term, count in self.unseen.items()
         ] + self.meter.warnings(self.source.name)
-
-
-def check_policy(policy: str) -> None:
-    if policy not in UNSEEN_POLICIES:
-        raise InputError(f"Unknown policy {policy!r} for unseen levels. {suggest(policy, UNSEEN_POLICIES)}")
 
 
 def _retyped(name: str, file: str, was_text: bool) -> InputError:

@@ -38,6 +38,7 @@ class Agenda:
     def __init__(self, folder: Folder, submission: Submission, history: History, capacity: Capacity) -> None:
         self.folder, self.submission, self.history, self._capacity = folder, submission, history, capacity
         self.queue: list[Unit] = []  # Ready, and not yet admitted.
+        self.cancelled: set[str] = set()
         self.jobs = {job.name: job for job in submission.jobs}
         self._numbers = {job.name: number for number, job in enumerate(submission.jobs)}
         self._unplanned = {job.name for job in submission.jobs if job.state in UNFINISHED}
@@ -48,6 +49,7 @@ class Agenda:
 
     def begin(self) -> None:
         """Refuse at once what can never run, even if it would have to wait first."""
+        self._cancel()
         planner = self._planner()
         found = survey([job.spec for job in self.submission.jobs if job.name in self._unplanned], planner)
         for name, plan in found.items():
@@ -58,13 +60,7 @@ class Agenda:
 
     def advance(self) -> None:
         """Queue the jobs that no longer wait for others, as their data is now."""
-        for name in [name for name in self._unplanned if self.is_cancelled(name)]:
-            self.end(name, "cancelled")
-        for unit in [unit for unit in self.queue if any(map(self.is_cancelled, names_of(unit)))]:
-            self.queue.remove(unit)
-            self._unplanned.update(names_of(unit))
-            for name in filter(self.is_cancelled, names_of(unit)):
-                self.end(name, "cancelled")
+        self._cancel()
         while ready := list(self._ready()):
             planner, plans = self._planner(), {}
             for job in ready:
@@ -105,11 +101,17 @@ class Agenda:
         self._unplanned.discard(name)
         self.log(name, f"{state.capitalize()}. {'' if outcome else note}".strip(), outcome.summary if outcome else "")
 
-    def is_cancelled(self, name: str) -> bool:
-        return self.folder.is_cancelled(self._numbers[name])
-
     def log(self, name: str, text: str, details: str = "") -> None:
         self.folder.log(self._numbers[name], text, details)
+
+    def _cancel(self) -> None:
+        """End the cancelled jobs that are not at work. Those that shared their scan are planned anew."""
+        self.cancelled = {self.submission.jobs[number].name for number in self.folder.cancelled()}
+        for unit in [unit for unit in self.queue if self.cancelled.intersection(names_of(unit))]:
+            self.queue.remove(unit)
+            self._unplanned.update(names_of(unit))
+        for name in self._unplanned & self.cancelled:
+            self.end(name, "cancelled")
 
     def _planner(self) -> Planner:
         return Planner(self._capacity, self.submission.budget, self.history)

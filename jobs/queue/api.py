@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from fitonce.jobs.exit_status import INTERRUPTED
-from fitonce.jobs.queue import submitting
+from fitonce.jobs.queue import foreground, submitting
+from fitonce.jobs.queue.dry_run import plan
 from fitonce.jobs.queue.home import Home
 from fitonce.jobs.queue.spec import load_spec
 from fitonce.jobs.queue.tables import Board
@@ -16,9 +17,9 @@ def run(spec: str | os.PathLike[str], *, dry_run: bool = False, progress: bool =
     A fault in the spec raises InputError. A job's own fault shows in its `state`, and in `exit_status`.
     """
     if dry_run:
-        return submitting.plan(load_spec(spec), Home())
+        return plan(load_spec(spec), Home())
     with Board(progress) as board:
-        record = submitting.run(load_spec(spec), Home(), board).to_dict()
+        record = foreground.run(load_spec(spec), Home(), board).to_dict()
     if record["exit_status"] == INTERRUPTED:
         raise KeyboardInterrupt
     return record

@@ -38,17 +38,18 @@ def run(spec: str, dry_run: bool, as_json: bool, quiet: bool) -> int:
       family = "binomial"
       out = "models/late.fitonce"
     """
-    from fitonce.jobs.queue import submitting, tables
+    from fitonce.jobs.queue import foreground, tables
+    from fitonce.jobs.queue.dry_run import plan
     from fitonce.jobs.queue.home import Home
     from fitonce.jobs.queue.spec import load_spec
 
     checked = load_spec(spec)
     if dry_run:
-        plan = submitting.plan(checked, Home())
-        _print_json(plan) if as_json else tables.show(tables.plan_report(plan))
-        return FAULT if any(job["action"] == "refuse" for job in plan["jobs"]) else 0
+        planned = plan(checked, Home())
+        _print_json(planned) if as_json else tables.show(tables.plan_report(planned))
+        return FAULT if any(job["action"] == "refuse" for job in planned["jobs"]) else 0
     with tables.Board(not quiet) as board:
-        folder = submitting.run(checked, Home(), board)
+        folder = foreground.run(checked, Home(), board)
     status = _report(folder, as_json)
     if status == INTERRUPTED:
         sys.stdout.flush()
@@ -72,9 +73,11 @@ def submit(spec: str, as_json: bool) -> int:
     folder = submitting.submit(checked, home)
     _print_json({"id": folder.id}) if as_json else click.echo(folder.id)
     click.echo(f"{tables.describe(home.service())}\nFollow it with: fitonce status {folder.id}", err=True)
-    refused = [job for job in submitting.plan(checked, home)["jobs"] if job["action"] == "refuse"]
+    if not (submission := submitting.await_check(folder)):
+        click.echo("Its jobs are still to be checked against their data.", err=True)
+    refused = [job for job in submission.jobs if job.state == "refused"] if submission else []
     for job in refused:
-        click.echo(printable(f"Error: job {job['name']!r} is refused. {job['note']}"), err=True)
+        click.echo(printable(f"Error: job {job.name!r} is refused. {job.note}"), err=True)
     return FAULT if refused else 0
 
 

@@ -49,10 +49,11 @@ class Folder:
         if submission.is_finished or _is_held(self.lock):
             return submission
         submission = Submission.read(self.record)  # The runner may have ended between the two looks.
+        cancelled = self.cancelled()
         for number, job in enumerate(submission.jobs):
             if job.state not in UNFINISHED:
                 continue
-            if self.is_cancelled(number):
+            if number in cancelled:
                 job.state, job.note = "cancelled", ""
             elif not submission.is_queued:
                 job.state, job.note = "interrupted", "Its run was killed. Run the spec again to resume."
@@ -82,8 +83,9 @@ class Folder:
     def cancel(self, number: int) -> None:
         (self.path / f"{number}.cancel").touch()
 
-    def is_cancelled(self, number: int) -> bool:
-        return (self.path / f"{number}.cancel").exists()
+    def cancelled(self) -> set[int]:
+        names = (name.removesuffix(".cancel") for name in os.listdir(self.path) if name.endswith(".cancel"))
+        return {int(name) for name in names if name.isdecimal()}
 
     def log(self, number: int, text: str, details: str = "") -> None:
         lines = [log_line(text), *(f"    {printable(redacted(line))}".rstrip() for line in details.splitlines())]
@@ -145,9 +147,13 @@ class Home:
         raise InputError(f"There is no submission{f' {identifier}' * (identifier is not None)} in {self.path}. {known}")
 
     def service(self) -> Service | None:
-        if self.service_record.exists() and _is_held(self.service_lock):
-            return Service.read(self.service_record)
-        return None
+        try:
+            is_running = self.service_record.exists() and _is_held(self.service_lock)
+            return Service.read(self.service_record) if is_running else None
+        except InputError:
+            if self.service_record.exists():
+                raise
+            return None  # One has just ended, and the next is being started.
 
     def _ids(self) -> list[int]:
         return [int(path.name) for path in self._submissions.glob("[0-9]*") if path.name.isdecimal()]

@@ -14,15 +14,17 @@ from fitonce.jobs.options import Options
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import Fingerprint, History, Label, Past, Saved, digest, file_stamp
 from fitonce.jobs.queue.settings import BudgetSpec, JobSpec
+from fitonce.pipeline.budget import PROCESS_BYTES
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.levels import Forecast, forecast_columns
 from fitonce.pipeline.model import load
-from fitonce.pipeline.plan import PROCESS_BYTES, Cuts, Footprint, Sizes
+from fitonce.pipeline.plan import Cuts, Footprint, Sizes
 from fitonce.pipeline.predictor import Scoring
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
+from fitonce.storage.remembered import Remembered
 from fitonce.storage.source import Chunk, Source, open_bytes
 from fitonce.storage.units import MIB, format_size, parse_size
 
@@ -52,7 +54,7 @@ class Planned:
 
     @property
     def sizes(self) -> Sizes:
-        return self.fitted.sizes(self.fitted.options.solver)
+        return self.fitted.own_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +89,19 @@ class Planner:
 
     def __init__(self, capacity: Capacity, budget: BudgetSpec, history: History) -> None:
         self._capacity, self._budget, self._history = capacity, budget, history
-        self._open = cache(open_source)
+        self._open = cache(lambda data: Remembered(open_source(data)))
         self._forecast = cache(lambda formula, data: forecast_columns(formula, self._open(data)))
         self._fingerprint = cache(lambda data: self._open(data).fingerprint())
-        self._chunks = cache(lambda data, reads: self._open(data).chunks(reads))
         self._writers: dict[str, Planned] = {}
 
     def plan(self, spec: JobSpec, too_few_columns: int = 0) -> Planned:
         """Raises InputError if the job can never run. Plan a model's fit before a prediction that waits for it."""
-        planned = self._prediction(spec) if spec.kind == "predict" else self._fit(spec, too_few_columns)
+        try:
+            planned = self._prediction(spec) if spec.kind == "predict" else self._fit(spec, too_few_columns)
+        except InputError:
+            raise
+        except Exception as error:  # Whatever it is, the other jobs go on.
+            raise InputError(f"It cannot be planned: {type(error).__name__}: {error}") from error
         self._writers |= {os.path.realpath(output): planned for output in spec.outputs}
         return planned
 
@@ -123,7 +129,7 @@ class Planner:
             check_destination(output, inputs=[chunk.file for chunk in job.problem.chunks])
         # What a fit is given changes how soon it ends, and not where. A comparison measures just that.
         shaping = {key: value for key, value in spec.options.items() if spec.kind == "compare" or key not in _GIVEN}
-        keep_rows = job.sizes(options.solver).keep_rows if options.solver == "online" else None
+        keep_rows = job.own_sizes.keep_rows if options.solver == "online" else None
         fingerprint = self._identify(spec, spec.formula, shaping | {"l2": float(options.l2), "keep_rows": keep_rows})
         planned = Planned(spec, job.source, fingerprint, self._history.past(spec.name, fingerprint), 0, job)
         if not planned.past.outcome:
@@ -174,10 +180,14 @@ class Planner:
             return Unit(members, 1, first.memory, chunks=first.scored)
         factors = [factor for member in members for factor in member.fitted.problem.formula.factors]
         saved = first.past.saved
-        reads = tuple(saved.label.reads if saved else used_columns(factors))
+        reads = used_columns(factors)
+        if saved and _heights(first.source, reads) != _heights(first.source, saved.label.reads):
+            reads = (
+                saved.label.reads
+            )  # A Zarr store's cuts depend on the arrays, and a resumed scan needs its old ones.
         cuts = saved.label.cuts if saved else Cuts.shared([member.sizes.cuts for member in members])
         cores = min(self._capacity.cores, self._budget.cores or math.inf, first.job.options.threads or math.inf)
-        unit = Unit(members, cores, 0, reads, self._chunks(first.spec.data, reads), cuts, saved)
+        unit = Unit(members, cores, 0, reads, first.source.chunks(reads), cuts, saved)
         room = self._room(first.spec if len(members) == 1 else None)
         while self._capacity.is_local and unit.cores > 1 and self._memory(unit) > room:
             unit = replace(unit, cores=unit.cores - 1)
@@ -252,6 +262,10 @@ def _scan_key(planned: Planned) -> object:
         return planned
     saved = planned.past.saved and planned.past.saved.path
     return planned.source, options.seed, spec.priority, options.threads, options.seconds, saved
+
+
+def _heights(source: Source, columns: Sequence[str]) -> list[int]:
+    return [chunk.rows for chunk in source.chunks(columns)]
 
 
 def _mebibytes(size: int) -> str:

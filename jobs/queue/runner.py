@@ -112,7 +112,7 @@ class Runner:
             work = running.work
             is_over = not work.thread.is_alive() and not work.share.account.cores
             self._follow(running)
-            if any(map(running.owner.agenda.is_cancelled, running.names)):
+            if running.owner.agenda.cancelled.intersection(running.names):
                 work.share.halt()  # The others of a shared scan go on from its checkpoint.
             if is_over:
                 self._running.remove(running)

@@ -13,8 +13,9 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from fitonce.cluster.errors import ClusterError
+from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.home import Folder, Home, claim, log_line
-from fitonce.jobs.queue.records import Service, Submission
+from fitonce.jobs.queue.records import UNFINISHED, Service, Submission
 from fitonce.jobs.queue.settings import BudgetSpec, ClusterSpec
 from fitonce.storage.errors import InputError
 from fitonce.storage.secrets import redacted
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 120
+_BEHIND = "For an earlier run of the same spec."
 
 
 def launch(home: Home, budget: BudgetSpec, cluster: ClusterSpec, memory: int, until_idle: bool) -> None:
@@ -107,7 +109,14 @@ class _Intake:
             if not (lock := claim(folder.lock)):
                 return False
             locks.callback(lock.release)
-            return self._runner.take(folder, submission, locks)
+            if self._runner.take(folder, submission, locks):
+                return True
+            waiting = [job for job in submission.jobs if job.state in UNFINISHED and job.note != _BEHIND]
+            for job in waiting:
+                job.note = _BEHIND
+            if waiting:
+                submission.write(folder.record)
+            return False
 
 
 def _main() -> None:
@@ -121,7 +130,6 @@ def _main() -> None:
     )
     record.write(home.service_record)
 
-    from fitonce.jobs.queue.capacity import Capacity
     from fitonce.jobs.queue.runner import Runner
     from fitonce.jobs.queue.session import Stop, serve
 

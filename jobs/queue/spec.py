@@ -12,13 +12,11 @@ from typing import Any, get_type_hints
 
 from pydantic import ValidationError, create_model
 
-from fitonce.jobs.comparison import NO_TIMED_PLOT
 from fitonce.jobs.options import Options
-from fitonce.jobs.plot import picture_format
-from fitonce.jobs.prediction import check_format
+from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format, picture_format
 from fitonce.jobs.queue.grid import expand
 from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, Table
-from fitonce.pipeline.predictor import check_policy
+from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.secrets import has_credentials
 
@@ -186,7 +184,7 @@ def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
         raise InputError("data holds a password or a signature, and jobs are recorded. Put it in the environment.")
     check_policy(job.unseen)
     if job.kind == "predict" and job.out:
-        check_format(job.out)
+        check_prediction_format(job.out)
     if job.plot and picture_format(job.plot) and "time" in options:
         raise InputError(NO_TIMED_PLOT)
     paths: dict[str, str] = {

@@ -12,7 +12,7 @@ from fitonce.cluster.errors import ClusterError, Exhausted, Halted
 from fitonce.cluster.share import Share
 from fitonce.jobs.comparing import compare_solvers
 from fitonce.jobs.comparison import Comparison
-from fitonce.jobs.job import check_visible, within_budget
+from fitonce.jobs.job import check_workers, within_budget
 from fitonce.jobs.prediction import write_predictions
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.planning import Planned, Unit
@@ -84,12 +84,16 @@ class Work(Observer):
 
     def _run(self) -> None:
         first = self.unit.members[0]
+        on_fault: State = "refused"
         try:
             with self.share:
                 if limit := self.share.ledger.exhausted(self.share.account):
                     raise Exhausted(limit)
                 if self._has_changed(first):
                     return self._end_all("waiting", "Its data changed while it waited.", has_new_data=True)
+                if first.job:
+                    check_workers(self.share.pool, self.unit.chunks)
+                on_fault = "failed"
                 for name in self._left:
                     self._history.begin(name)
                 {"fit": self._fit, "compare": self._compare, "predict": self._predict}[first.spec.kind](first)
@@ -100,7 +104,7 @@ class Work(Observer):
             self._end_all("waiting")
         except ClusterError as error:
             self._save()
-            self._end_all("failed" if self._has_cluster() else "waiting", str(error))
+            self._end_all(on_fault if self._has_cluster() else "waiting", str(error))
         except Exception as error:
             self._fail(error)
         finally:
@@ -109,7 +113,6 @@ class Work(Observer):
     def _fit(self, first: Planned) -> None:
         unit, options = self.unit, first.fitted.options
         assert unit.cuts
-        check_visible(self.share.pool, unit.chunks)
         fits = {
             name: member.fitted.as_fit(options.solver, member.sizes, Reserved(member.columns))
             for name, member in self._left.items()
@@ -136,7 +139,6 @@ class Work(Observer):
                 self._end_in_fault(name, error)
 
     def _compare(self, member: Planned) -> None:
-        check_visible(self.share.pool, self.unit.chunks)
         both = compare_solvers(member.fitted, self.share, lambda _: nullcontext(self), Reserved(member.columns))
         if member.spec.plot and both.traces:
             both.plot(member.spec.plot)

@@ -77,7 +77,7 @@ def test_a_local_cluster_is_processes_on_loopback_that_end_with_it():
     with Deployment(kind="local", workers=2, has_dashboard=True).open() as executor:
         workers = [psutil.Process(pid) for pid in executor.everywhere(os.getpid).values()]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(executor.dashboard) as page:
-            assert b"Dask: Status" in page.read()
+            assert b"Bokeh" in page.read()
         opened = set().union(*map(listening, [psutil.Process(), *workers])) - before
     assert len({os.getpid(), *(worker.pid for worker in workers)}) == 3
     assert {address.ip for address in opened} == {"127.0.0.1"}

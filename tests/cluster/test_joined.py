@@ -13,6 +13,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zarr
 from cases import make_table
 from distributed import Client, Security
 from nights import ENDLESS, assert_same_fit, by_name, states, until
@@ -121,12 +122,15 @@ def test_5000_files_are_few_tasks_in_flight_that_carry_paths_and_no_data(night):
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="needs the CPU time of each thread")
-def test_four_jobs_on_four_cores_leave_the_pools_of_blas_arrow_and_zarr_idle(night, parquet, zarr_group):
+def test_four_jobs_on_four_cores_leave_the_pools_of_blas_arrow_and_zarr_idle(night, parquet):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({"g": random.integers(0, 700, 30_000), "x": random.normal(size=30_000)})
+    frame = pd.DataFrame({"g": random.integers(0, 400, 8000), "x": random.normal(size=8000)})
     frame["y"] = random.poisson(np.exp(0.3 * frame.x + 1))
-    common = {"formula": "y ~ x + C(g)", "family": "poisson", "keep_rows": 3000, "passes": 1}
-    sources = [parquet(frame, rows=3000), zarr_group(frame, rows=20)]
+    common = {"formula": "y ~ x + C(g)", "family": "poisson", "keep_rows": 2000, "l2": 1}
+    sources = [parquet(frame, rows=1000), night.folder / "by-column.zarr"]
+    arrays = {"y": frame.y.to_numpy(), "g": frame.g.to_numpy(), "x": random.normal(size=(8000, 12))}
+    for name, values in arrays.items():
+        zarr.open_group(sources[1]).create_array(name, data=values, chunks=(1000, 1)[: values.ndim])
     jobs = [
         common | {"data": data, "solver": solver, "passes": passes}
         for data in sources

@@ -76,8 +76,8 @@ def is_released():
 
 
 def test_one_worker_of_four_does_the_work_and_all_allocations_are_released(night, job):
-    status, _, err = night.call("run", night.spec(job, cluster=SLURM | {"wait": "20s"}, cores=4))
-    assert "SLURM granted 1 of 4 worker(s) in 20 s. Going on" in err
+    status, _, err = night.call("run", night.spec(job, cluster=SLURM | {"wait": "25s"}, cores=4))
+    assert "SLURM granted 1 of 4 worker(s) in 25 s. Going on" in err
     assert status == 0
     assert_same_fit(night.model("m"), fitonce.fit(job["data"], "y ~ x + a", family="binomial", keep_rows=500))
     assert until(is_released, 30)

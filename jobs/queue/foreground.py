@@ -1,0 +1,61 @@
+"""Running a spec, and waiting for it."""
+
+from contextlib import ExitStack
+
+from fitonce.cluster.errors import ClusterError
+from fitonce.cluster.pool import Pool
+from fitonce.jobs.queue.capacity import Capacity
+from fitonce.jobs.queue.history import History
+from fitonce.jobs.queue.home import Folder, Home, claim
+from fitonce.jobs.queue.inquiry import follow
+from fitonce.jobs.queue.runner import Runner
+from fitonce.jobs.queue.session import Stop, serve
+from fitonce.jobs.queue.settings import ClusterSpec
+from fitonce.jobs.queue.spec import Spec
+from fitonce.jobs.queue.submitting import record, serving, submit
+from fitonce.jobs.queue.tables import Board, describe
+from fitonce.storage.errors import InputError
+
+
+def run(spec: Spec, home: Home, board: Board) -> Folder:
+    """In this process, unless a started cluster is the one that the spec means. Ctrl-C shows in the record."""
+    if serving(spec, home):
+        folder = submit(spec, home)
+        board.tell(f"Submission {folder.id}. {describe(home.service())}")
+        follow(folder, home, board, cancels=True)
+        return folder
+    runner = Runner(home, Capacity(spec.budget, spec.cluster or ClusterSpec()))
+    home.prepare()
+    busy = InputError(f"{spec.path} is being run already. See `fitonce status`.")
+    if not (probe := claim(History(home.histories, spec.path, []).lock, 0)):
+        raise busy
+    probe.release()
+    folder = home.new_folder()
+    is_announced = False
+
+    def goes_on(pool: Pool) -> bool:
+        nonlocal is_announced
+        if not is_announced:
+            dashboard = f" Dashboard: {pool.dashboard}" if pool.dashboard else ""
+            board.tell(f"Submission {folder.id}, on {pool.description}.{dashboard}")
+        is_announced = True
+        board.update(submission)
+        return not runner.is_idle
+
+    with Stop() as stop, ExitStack() as locks:
+        if lock := claim(folder.lock):
+            locks.callback(lock.release)
+        submission = record(folder, spec, is_queued=False)
+        try:
+            if not runner.take(folder, submission, locks):
+                raise busy
+            board.update(submission)
+            if not runner.is_idle:
+                serve(runner, home, stop, board.tell, goes_on)
+        except KeyboardInterrupt:
+            runner.leave("interrupted", "")
+            board.tell("Interrupted. Run the spec again to resume.")
+        except (ClusterError, InputError) as error:
+            runner.leave("failed", str(error))
+            raise
+    return folder
