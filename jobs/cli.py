@@ -1,5 +1,6 @@
 """The `fitonce` command. Each command imports what it needs when it runs, so that help comes at once."""
 
+import io
 import json
 import os
 import shlex
@@ -229,6 +230,8 @@ def _warn(warnings: Iterable[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and turn each fault that the user can mend into one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show may not cost a table.
     try:
         return int(commands.main(arguments, prog_name="fitonce", standalone_mode=False))
     except click.ClickException as error:

@@ -22,6 +22,7 @@ from fitonce.pipeline.fitting import State
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.sample import Sample
 from fitonce.pipeline.online.solver import Member, OnlineState
 from fitonce.pipeline.problem import Cost, Problem, Solution
@@ -34,7 +35,7 @@ from fitonce.storage.source import Meter
 
 FORMAT = "fitonce checkpoint"
 VERSION = 1
-_OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Sample, Cursor, Solution)
+_OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Cursor, Solution)
 _OF_ROWS = (Design, Rows, Layout, Quadratic, Expected, Tally, Meter)
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}
 

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import cachetools
@@ -20,6 +21,7 @@ _MAGIC = b"PAR1"
 _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
 _LOCAL_BUFFER_BYTES = 1 << 16
 _FOOTER_CACHE_BYTES = 16 << 20
+_REMOTE_FOOTERS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class _File:
     opening: uuid.UUID  # Tells this reading of the file from one before it was rewritten.
     filesystem: fsspec.AbstractFileSystem = field(compare=False)
     is_local: bool = field(compare=False)
-    keys: Mapping[str, pa.Scalar] = field(compare=False)
+    keys: dict[str, pa.Scalar] = field(compare=False)
 
     @property
     def buffer_size(self) -> int:
@@ -60,6 +62,16 @@ def _footer(file: _File) -> pq.FileMetaData:
         raise InputError(
             f"{file.path} is not a Parquet file. Convert it, or leave it out with a glob such as 'data/*.parquet'."
         )
+
+
+def _footers(files: Sequence[_File]) -> Iterator[pq.FileMetaData]:
+    """Remote ones several at a time, since each is mostly a wait for round trips."""
+    if files[0].is_local:
+        yield from map(_footer, files)
+        return
+    with ThreadPoolExecutor(_REMOTE_FOOTERS_AT_ONCE) as threads:
+        for start in range(0, len(files), _REMOTE_FOOTERS_AT_ONCE):
+            yield from threads.map(_footer, files[start : start + _REMOTE_FOOTERS_AT_ONCE])
 
 
 @dataclass(frozen=True)
@@ -149,18 +161,19 @@ class ParquetSource:
         self._schemas = Schemas()
         self._groups: dict[_File, list[tuple[int, int]]] = {}  # Each row group's rows and bytes.
         with reading(self.name):
-            files, root = data_files(location), location.root
+            stamps, root = data_files(location), location.root
         opening = uuid.uuid4()
-        for (path, stamp), keys in zip(files.items(), partition_keys(list(files), root), strict=True):
-            self._add(path, stamp.size, opening, location, keys, is_only=len(files) == 1)
+        files = [
+            _File(path, stamp.size, opening, location.filesystem, location.is_local, keys)
+            for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), root), strict=True)
+        ]
+        for file, footer in zip(files, _footers(files), strict=True):
+            self._add(file, footer, is_only=len(files) == 1)
         if not self._schemas.columns:
             raise InputError(f"{self.name} holds no rows.")
 
-    def _add(
-        self, path: str, size: int, opening: uuid.UUID, location: Location, keys: dict[str, pa.Scalar], is_only: bool
-    ) -> None:
-        file = _File(path, size, opening, location.filesystem, location.is_local, keys)
-        footer = _footer(file)
+    def _add(self, file: _File, footer: pq.FileMetaData, is_only: bool) -> None:
+        path, keys = file.path, file.keys
         if footer.num_rows == 0 and not is_only:  # Writers guess the types of an empty file.
             return
         with reading(path):

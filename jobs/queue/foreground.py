@@ -54,7 +54,7 @@ def run(spec: Spec, home: Home, board: Board) -> Folder:
                 serve(runner, home, stop, board.tell, goes_on)
         except KeyboardInterrupt:
             runner.leave("interrupted", "")
-            board.tell("Interrupted. Run the spec again to resume.")
+            board.tell("Run the spec again to resume.")
         except (ClusterError, InputError) as error:
             runner.leave("failed", str(error))
             raise

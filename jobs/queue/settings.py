@@ -1,6 +1,7 @@
 """The tables of a spec, as checked values."""
 
 import math
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -10,7 +11,7 @@ from fitonce.storage.units import parse_duration, parse_size
 
 
 def _one_line(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or re.search(r"[\x00-\x1f\x7f]", text):
         raise ValueError("It must be one line of text. In TOML, write a Windows path in single quotes")
     return text
 

@@ -3,6 +3,7 @@
 import codecs
 import graphlib
 import os
+import re
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -129,7 +130,7 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
     except UnicodeError as error:
         raise InputError(f"{path} is not text in UTF-8, as TOML must be. Save it so.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Write a Windows path in single quotes." if "\\" in str(error) or "hex value" in str(error) else ""
+        hint = " Write a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 

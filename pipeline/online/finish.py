@@ -30,7 +30,7 @@ def finish(learner: Learner) -> Solution:
         return _finish_exact(learner)
     cost, layout, tally, size = learner.cost, learner.layout, learner.tally, learner.layout.size
     family = cost.family
-    (sample,) = learner.pool
+    (sample,) = learner.kept.pool
     rows = sample.rows
     null_eta = family.guess(
         np.average(rows.target, weights=sample.weight, keepdims=True), max(tally.rows, tally.weight)

@@ -14,6 +14,7 @@ from fitonce.pipeline.layout import Layout, padded, placed
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
 from fitonce.pipeline.online.correction import minimise_corrected
 from fitonce.pipeline.online.priority import coefficient_variances, priorities
+from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.sample import Remainder, Sample
 from fitonce.pipeline.problem import Cost
 from fitonce.pipeline.quadratic import Quadratic
@@ -24,7 +25,6 @@ from fitonce.pipeline.tally import Tally
 _ANCHOR_RIDGE = 0.1
 _SMALL_MOVE = 0.1  # In η. An expansion this near the optimum leaves a negligible remainder.
 _MOST_BLOCK_STEPS = 50
-_EVEN_SHARE = 0.2  # Of the sample, spread over all rows, so that one weak direction cannot take the whole of it.
 
 
 def online_rule(past: Quadratic, block: Quadratic, free: Mask) -> Step:
@@ -48,13 +48,12 @@ class Learner:
     """What some rows have taught. A task's learner is forked from the coordinator's, and merged back into it."""
 
     cost: Cost
-    keep_rows: int
     layout: Layout
     # Of its own rows:
+    kept: Reservoir
     tally: Tally = field(default_factory=Tally)
     summary: Quadratic = field(default_factory=Quadratic.zero)  # Q: the sum of their expansions.
     expected: Expected = field(default_factory=Expected)  # Taken at the same points.
-    pool: list[Sample] = field(default_factory=list)
     unrest: float = 0.0  # The largest mean square by which a block moved η, beyond what chance explains.
     # Of the rows before its own:
     prior: Quadratic = field(default_factory=Quadratic.zero)
@@ -62,8 +61,6 @@ class Learner:
     # Of both:
     guide: Quadratic = field(default_factory=Quadratic.zero)  # Their loss as best known, around the estimate.
     is_pinned: bool = False  # In a later pass every row is expanded at the last estimate, and the guide stays.
-    threshold: float = 0.0  # τ: a row of lower priority s is kept with the chance s / τ.
-    foresight: float = 1.0  # Raises τ in a long round, whose end would thin the rows anyway.
     drift: float = 0.0  # The mean square by which the last block moved η.
     scale: Floats = field(default_factory=lambda: np.zeros(0))  # The typical magnitude in each column.
     least_information: Floats = field(default_factory=lambda: np.zeros(0))  # By column, at the rows' least curvature.
@@ -75,10 +72,6 @@ class Learner:
     def theta(self) -> Floats:
         return self.guide.point
 
-    @property
-    def is_crowded(self) -> bool:
-        return sum(map(len, self.pool)) > 2 * self.keep_rows
-
     def fork(self) -> "Learner":
         """A learner with this one's knowledge and none of its rows. Arrays are shared, and never changed in place."""
         return replace(
@@ -87,7 +80,7 @@ class Learner:
             tally=Tally(),
             summary=Quadratic.zero(),
             expected=Expected(),
-            pool=[],
+            kept=replace(self.kept, pool=[]),
             unrest=0.0,
             prior=self.guide,
             prior_rows=self._rows_seen,
@@ -104,16 +97,8 @@ class Learner:
         # The spread was taken before the block counted, which will do unless it brought most of some column's news.
         if (2 * total.hessian.diagonal() > self.guide.hessian.diagonal()).any():
             spread = rows.predictor_and_spread(self.theta, self._variances())[1]
-        block = Sample(rows, eta, np.ones(len(rows)))
         priority = self._priorities(rows, terms, spread)
-        # A stale threshold may not starve the block of its share of the sample, nor give it more than all of it.
-        share = self.keep_rows * len(rows) / self._rows_seen
-        threshold = self.foresight * min(self.threshold, float(priority.sum()) / share)
-        priority = np.maximum(priority, self._least_chance * threshold / self.foresight)
-        if len(rows) > self.keep_rows and np.minimum(priority, threshold).sum() >= self.keep_rows * threshold:
-            self.pool.append(self._down_to_size(block, priority, random)[0])
-        else:
-            self.pool.append(block.thinned(priority, threshold, random))
+        self.kept.offer(Sample(rows, eta, np.ones(len(rows))), priority, self._rows_seen, random)
 
     def merge(self, task: "Learner") -> None:
         """Take in the rows of a learner that was forked from this one."""
@@ -128,7 +113,7 @@ class Learner:
         summary = task.summary.renumbered(places, point)
         self.summary += summary
         self.expected += task.expected.renumbered(places, size)
-        self.pool += [sample.renumbered(places) for sample in task.pool]
+        self.kept.pool += [sample.renumbered(places) for sample in task.kept.pool]
         if not self.is_pinned:
             self.guide += summary
             self.unrest = max(self.unrest, task.unrest)
@@ -137,7 +122,7 @@ class Learner:
             self._widen_scale(placed(task.scale, places, size))
 
     def settle(self, random: np.random.Generator) -> None:
-        """Correct the estimate with the pooled rows, then thin them to `keep_rows`, knowing how they fared."""
+        """Correct the estimate with the pooled rows, then thin them to their number, knowing how they fared."""
         if not self.tally.rows:
             return
         family, free = self.cost.family, self.layout.free()
@@ -146,14 +131,13 @@ class Learner:
         if family.is_quadratic:
             self.summary = self.summary.at(self.theta)
             return
-        sample = Sample.stack(self.pool)
-        self.pool.clear()
+        sample = self.kept.drain()
         if not self.is_pinned:
             whole = self.prior + self.summary.at(self.theta)
             tolerance = min((_SMALL_MOVE / 10) ** 2 * whole.hessian[0, 0], 0.1 * len(free) * self._dispersion)
             corrected = minimise_corrected(whole, sample, family, self._with_ridge, free, tolerance)
             self.guide = corrected.damping + corrected.loss
-        self.pool.append(self._thin(sample, random))
+        self._put_back(sample, random)
 
     def anchor_ridge(self) -> Floats:
         return self.ridge * np.square(np.minimum(padded(self.scale, self.layout.size), 1e150))
@@ -251,7 +235,7 @@ class Learner:
         """What a row of unit weight is taken to have at least, since η may yet move: a tenth of the mean."""
         return 0.1 * abs(float(self.guide.hessian[0, 0])) / (self._rows_seen * self.mean_weight)
 
-    def _thin(self, sample: Sample, random: np.random.Generator) -> Sample:
+    def _put_back(self, sample: Sample, random: np.random.Generator) -> None:
         family, rows = self.cost.family, sample.rows
         eta = rows.predictor(self.theta)
         remainder = Remainder(sample, family).terms(eta)
@@ -263,8 +247,9 @@ class Learner:
             self.summary += Quadratic.of_rows(moved.rows.design, terms, self.theta)
             self.expected += moved.change_in_expected(family, eta[certain], self.layout.size)
             sample = replace(sample, anchor=np.where(is_certain, eta, sample.anchor))
-        if len(sample) <= self.keep_rows:
-            return sample
+        if len(sample) <= self.kept.size:
+            self.kept.pool.append(sample)
+            return
         self.least_information = (
             rows.design.gram(self._least_curvature * sample.weight, self.layout.size).diagonal().copy()
         )
@@ -272,14 +257,4 @@ class Learner:
         own_remainder = Terms(*(values * sample.chance * ~is_certain for values in remainder))
         terms = family.weighted_terms(rows.target, eta, rows.weight)
         priority = self._priorities(rows, terms, spread, own_remainder)
-        sample, self.threshold = self._down_to_size(sample, priority, random)
-        return sample
-
-    def _down_to_size(self, sample: Sample, priority: Floats, random: np.random.Generator) -> tuple[Sample, float]:
-        priority = np.maximum(priority, self._least_chance * sample.threshold_for(priority, self.keep_rows))
-        threshold = sample.threshold_for(priority, self.keep_rows)
-        return sample.thinned(priority, threshold, random), threshold
-
-    @property
-    def _least_chance(self) -> float:
-        return _EVEN_SHARE * min(1.0, self.keep_rows / self._rows_seen)
+        self.kept.refill(sample, priority, self._rows_seen, random)

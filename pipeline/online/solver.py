@@ -12,6 +12,7 @@ from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
 from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.task import Briefing, learn
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task
@@ -45,7 +46,7 @@ class OnlineState:
         return cls(
             {
                 name: Member(
-                    Learner(fit.problem.cost, fit.keep_rows, Layout.empty(fit.problem.formula)),
+                    Learner(fit.problem.cost, Layout.empty(fit.problem.formula), Reservoir(fit.keep_rows)),
                     np.random.default_rng(fit.seed),
                 )
                 for name, fit in fits.items()
@@ -93,7 +94,8 @@ class OnlineSolver:
         """Set a fit to expand every row at its last estimate in the next pass."""
         member = self._state.members[name]
         member.learner.guide, member.last = last.loss, last
-        member.learner = replace(member.learner.fork(), is_pinned=True, drift=0.0, threshold=0.0, prior_rows=0)
+        member.learner = replace(member.learner.fork(), is_pinned=True, drift=0.0, prior_rows=0)
+        member.learner.kept.threshold = 0.0
 
     def _begin_round(self) -> None:
         cursor, chunks, cuts = self._state.cursor, self._scan.chunks, self._scan.cuts
@@ -114,7 +116,8 @@ class OnlineSolver:
             learner = member.learner
             learner.unrest = 0.0
             foresight = 0.6 * min(rows / learner.tally.rows, _STILL_GROWTH) if learner.tally.rows else 0
-            member.briefed = replace(learner.fork(), foresight=max(1.0, foresight))
+            member.briefed = learner.fork()
+            member.briefed.kept.foresight = max(1.0, foresight)
 
     def _run(self, tasks: list[Task]) -> Iterator[tuple[str, InputError]]:
         state, observer = self._state, self._scan.observer
@@ -149,7 +152,7 @@ class OnlineSolver:
         learner = member.learner
         try:
             learner.merge(task)
-            if learner.is_crowded or ends_round:
+            if learner.kept.is_crowded or ends_round:
                 learner.settle(member.random)
         except InputError as fault:
             return fault

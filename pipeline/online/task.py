@@ -52,7 +52,7 @@ def learn(briefing: Briefing, task: Task) -> Lesson:
                     raise changed(task.chunks[0].file)
                 learner.absorb(rows, random)
                 del rows
-                if learner.is_crowded:
+                if learner.kept.is_crowded:
                     learner.settle(random)
             except InputError as fault:
                 faults[name] = fault
