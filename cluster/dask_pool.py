@@ -92,6 +92,10 @@ class _Task:
     def add_done_callback(self, callback: Callable[[Any], object], /) -> None:
         self._future.add_done_callback(lambda _: callback(self))
 
+    def cancel(self) -> None:
+        with _lost_cluster():
+            self._future.cancel()
+
     def result(self) -> Any:
         with _lost_cluster():
             while True:  # It has ended once, so there is a wait only if its worker died with the result.

@@ -1,10 +1,12 @@
 """A Dask cluster that others started and will stop."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from distributed import Client, Security
+from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
 
 from fitonce.cluster.dask_pool import DaskPool
@@ -33,7 +35,7 @@ def joined_cluster(settings: Deployment, tell: Callable[[str], None]) -> Iterato
         if given or address.startswith("tls"):
             mend = "TLS needs a tls:// address, and a certificate, key and authority that the scheduler accepts."
         raise ClusterError(f"Cannot reach a Dask scheduler at {address} ({error}). {mend}") from error
-    with client:
+    with silence_logging_cmgr(logging.CRITICAL), client:  # A lost connection is reported as one error.
         try:
             client.wait_for_workers(1, timeout=settings.wait)
         except TimeoutError as error:

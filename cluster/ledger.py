@@ -128,12 +128,13 @@ class Ledger:
         with self._lock:
             now = self.clock()
             for above in account.lineage():
+                whose = "cluster's " * (above is self.root)
                 if above.limits.seconds <= (0 if above.began is None else now - above.began):
-                    return "time"
+                    return f"{whose}time"
                 if above.limits.core_seconds <= above.core_seconds(now):
-                    return "budget of core-seconds"
+                    return f"{whose}budget of core-seconds"
                 if above.limits.bytes_read <= above.bytes_read:
-                    return "budget of bytes to read"
+                    return f"{whose}budget of bytes to read"
         return ""
 
     def _served(self, account: Account) -> float:

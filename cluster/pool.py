@@ -9,6 +9,9 @@ class Started(Protocol):
 
     def result(self) -> Any: ...
 
+    def cancel(self) -> object:
+        """If the pool can give the task up, it ends now, and its result raises ClusterError."""
+
 
 class Pool(Protocol):
     @property

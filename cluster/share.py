@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from fitonce.cluster.errors import Exhausted, Halted
+from fitonce.cluster.errors import ClusterError, Exhausted, Halted
 from fitonce.cluster.ledger import Account, Ledger, Limits
 from fitonce.cluster.pool import Pool, Started
 
@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.1
+_GRACE_SECONDS = 5  # After the deadline, for tasks to end their block. Later ones may have no worker at all.
 
 
 class Share:
@@ -32,6 +33,7 @@ class Share:
         self._lock = threading.Lock()
         self._has_core = threading.Event()
         self._is_halted = self._is_closed = False
+        self._stint: Stint | None = None
 
     def __enter__(self) -> Self:
         self._resume()
@@ -46,7 +48,8 @@ class Share:
 
     def stint(self, seconds: float = math.inf) -> "Stint":
         """An executor for one solver, which may go on for so long at most."""
-        return Stint(self, min(self.ledger.clock() + seconds, self.ledger.deadline(self.account)))
+        self._stint = Stint(self, min(self.ledger.clock() + seconds, self.ledger.deadline(self.account)))
+        return self._stint
 
     def give_way(self) -> None:
         """For long work on the job's own thread: let others have their turn, and raise if the job must stop."""
@@ -82,6 +85,8 @@ class Share:
         try:
             while not self._is_halted and not is_over(_POLL_SECONDS):
                 self.ledger.resize(self.pool.cores())
+                if self._stint:
+                    self._stint.cancel_overdue()
             if self._is_halted:
                 raise Halted
         except BaseException:
@@ -101,7 +106,8 @@ class Stint:
 
     def __init__(self, share: Share, deadline: float) -> None:
         self._share, self.deadline = share, deadline
-        self._has_begun = False
+        self._has_begun = self._has_result = False
+        self._running: set[Started] = set()
 
     def map(
         self,
@@ -123,13 +129,27 @@ class Stint:
         try:
             top_up()
             while pending:
-                ready = [share.result_of(pending[0])]
+                try:
+                    ready = [share.result_of(pending[0])]
+                except ClusterError as error:
+                    if self._is_overdue:
+                        raise Exhausted("time") from error
+                    raise
                 pending.popleft()
+                self._has_result = True
                 top_up()
                 yield ready.pop()  # No name keeps the result alive while the next one is awaited.
         finally:
             for ended in pending:
                 ended.cancel()
+
+    def cancel_overdue(self) -> None:
+        for task in self._running.copy() if self._is_overdue else ():
+            task.cancel()
+
+    @property
+    def _is_overdue(self) -> bool:
+        return self._has_result and self._share.ledger.clock() > self.deadline + _GRACE_SECONDS
 
     def _start(self, start: Callable[[], Started], ended: Future[Started]) -> bool:
         ledger, account = self._share.ledger, self._share.account
@@ -146,9 +166,11 @@ class Stint:
             return False
 
         def finish(task: Started) -> None:
+            self._running.discard(task)
             ended.set_result(task)
             ledger.release(account)
 
+        self._running.add(task)
         task.add_done_callback(finish)
         return True
 

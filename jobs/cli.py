@@ -179,7 +179,7 @@ def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
         sentence, warnings = write_predictions(fitted, scoring, out, observer)
     _warn(warnings)
     click.echo(printable(sentence))
-    return 0
+    return DOUBT if fitted.partial else 0
 
 
 @commands.command()

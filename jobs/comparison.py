@@ -68,8 +68,8 @@ class Comparison:
             ["Bytes read", *(format_size(model.bytes_read) for model in models)],
             ["Peak memory", *(format_size(self.peak_memory[model.solver]) for model in models)],
             ["Rows kept", f"{kept:,}", "0"],
-            ["Deviance", *(f"{model.deviance:,.2f}" for model in models)],
-            ["Estimated gap", *(f"{model.estimated_gap:.2g}" for model in models)],
+            ["Deviance", *(f"{model.deviance:,.2f}".replace("nan", "unknown") for model in models)],
+            ["Estimated gap", *(f"{model.estimated_gap:.2g}".replace("nan", "unknown") for model in models)],
             ["Converged", "", "yes" if batch.converged else "NO"],
         ]
         facts = [*heading(online), ("Model", f"{len(online.estimate.names):,} coefficients"), ("Run on", self.where)]

@@ -50,6 +50,8 @@ def parse_duration(duration: float | str) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    if 0 < seconds < 0.05:
+        return f"{seconds:.1g} s"
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

@@ -1,7 +1,6 @@
 """One submission on its way: which of its jobs can start, and what became of the others."""
 
 import graphlib
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,7 +24,7 @@ def survey(jobs: list[JobSpec], planner: Planner) -> dict[str, Planned | InputEr
         if (job := by_name.get(name)) is None:
             continue
         earlier = [by_name[other] for other in job.after if other in by_name]
-        is_pending = any(os.path.realpath(job.data) in map(os.path.realpath, other.outputs) for other in earlier)
+        is_pending = any(other.feeds(job.data) for other in earlier)
         try:
             is_plannable = not is_pending and all(isinstance(found[other.name], Planned) for other in earlier)
             found[name] = planner.plan(job) if is_plannable else None
@@ -57,6 +56,13 @@ class Agenda:
                 self.end(name, "refused", str(plan))
         self._queue_up({name: plan for name, plan in found.items() if isinstance(plan, Planned)}, planner)
         self.advance()
+
+    def supersede(self, later: Submission) -> None:
+        """A later run of the spec has begun. Its jobs' results may not be overwritten by these, which are older."""
+        outputs = {output for job in later.jobs for output in job.spec.outputs}
+        names = {job.name for job in later.jobs}
+        for name in [name for name in self._unplanned if name in names or outputs & {*self.jobs[name].spec.outputs}]:
+            self.end(name, "cancelled", f"Submission {later.id}, of the same spec, has taken its place.")
 
     def advance(self) -> None:
         """Queue the jobs that no longer wait for others, as their data is now."""

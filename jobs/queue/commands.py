@@ -112,15 +112,15 @@ def status(identifier: int | None, wait: bool, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("identifier", metavar="[ID]", type=int, required=False)
-@click.argument("jobs", metavar="[JOB]...", nargs=-1)
-def logs(identifier: int | None, jobs: tuple[str, ...]) -> int:
+@click.argument("words", metavar="[ID] [JOB]...", nargs=-1)
+def logs(words: tuple[str, ...]) -> int:
     """Print the logs of a submission's jobs, results included.
 
     Without an ID: those of the latest.
     """
     from fitonce.jobs.queue.home import Home
 
+    identifier, jobs = (int(words[0]), words[1:]) if words and words[0].isdecimal() else (None, words)
     folder = Home().folder(identifier)
     submission = folder.current()
     for number in folder.numbers(list(jobs)):

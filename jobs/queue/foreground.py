@@ -22,7 +22,8 @@ def run(spec: Spec, home: Home, board: Board) -> Folder:
     if serving(spec, home):
         folder = submit(spec, home)
         board.tell(f"Submission {folder.id}. {describe(home.service())}")
-        follow(folder, home, board, cancels=True)
+        with Stop():
+            follow(folder, home, board, cancels=True)
         return folder
     runner = Runner(home, Capacity(spec.budget, spec.cluster or ClusterSpec()))
     home.prepare()

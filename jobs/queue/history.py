@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from fitonce.pipeline import checkpoint
 from fitonce.pipeline.fitting import State
 from fitonce.pipeline.plan import Cuts
 from fitonce.storage.errors import InputError
+
+_ORPHAN_SECONDS = 30 * 86_400  # For which a job that has left its spec can come back to its checkpoint.
 
 
 def digest(value: object) -> str:
@@ -130,6 +133,8 @@ class History:
         """Keep each unfinished job's newest checkpoint."""
         served: set[str] = set()
         for path, label in list(self._checkpoints()):
-            if all(self._done(name).exists() for name in self._names.intersection(label.jobs) - served):
+            is_old = time.time() - path.stat().st_mtime > _ORPHAN_SECONDS
+            names = self._names.intersection(label.jobs) if is_old else set(label.jobs)
+            if all(self._done(name).exists() for name in names - served):
                 path.unlink()
             served.update(label.jobs)

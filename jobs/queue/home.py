@@ -71,11 +71,12 @@ class Folder:
         return document | {"finished": submission.is_finished, "exit_status": status}
 
     def numbers(self, names: list[str]) -> list[int]:
-        """The positions of the named jobs, or of all."""
-        known = [job.name for job in Submission.read(self.record).jobs]
+        """The positions of the named jobs or grids, or of all."""
+        jobs = Submission.read(self.record).jobs
+        known = dict.fromkeys(name for job in jobs for name in (job.name, job.spec.group))
         for name in (name for name in names if name not in known):
             raise InputError(f"Submission {self.id} has no job {name!r}. {suggest(name, known)}")
-        return [number for number, name in enumerate(known) if name in names or not names]
+        return [number for number, job in enumerate(jobs) if not names or {job.name, job.spec.group} & {*names}]
 
     def outcome(self, number: int) -> Path:
         return self.path / f"{number}.json"
@@ -84,8 +85,7 @@ class Folder:
         (self.path / f"{number}.cancel").touch()
 
     def cancelled(self) -> set[int]:
-        names = (name.removesuffix(".cancel") for name in os.listdir(self.path) if name.endswith(".cancel"))
-        return {int(name) for name in names if name.isdecimal()}
+        return {int(path.stem) for path in self.path.glob("*.cancel") if path.stem.isdecimal()}
 
     def log(self, number: int, text: str, details: str = "") -> None:
         lines = [log_line(text), *(f"    {printable(redacted(line))}".rstrip() for line in details.splitlines())]
@@ -126,12 +126,24 @@ class Home:
             yield
 
     def new_folder(self) -> Folder:
+        """With an id that no submission has had, even one that was deleted."""
         self.prepare()
-        while True:
-            path = self._submissions / str(max(self._ids(), default=0) + 1)
-            with suppress(FileExistsError):
-                path.mkdir()
-                return Folder(path)
+        with FileLock(self.path / "ids.lock"):
+            marks = list(self.path.glob("last-id-*"))
+            number = 1 + max([0, *self._ids(), *(int(mark.name.removeprefix("last-id-")) for mark in marks)])
+            (self.path / f"last-id-{number}").touch()
+            for mark in marks:
+                mark.unlink()
+            (path := self._submissions / str(number)).mkdir()
+        return Folder(path)
+
+    def later_runs(self, submission: Submission) -> Iterator[Submission]:
+        """The later submissions of its spec that have begun."""
+        for folder in (folder for folder in self.folders() if folder.id > submission.id):
+            with suppress(InputError):
+                later = Submission.read(folder.record)
+                if later.spec == submission.spec and any(job.started or job.state == "skipped" for job in later.jobs):
+                    yield later
 
     def folders(self, beyond: set[int] | None = None) -> list[Folder]:
         """Those with a record, oldest first, but for these ids."""

@@ -56,7 +56,7 @@ def follow(folder: Folder, home: Home, board: Board, cancels: bool = False) -> N
         while True:
             service = home.service()
             board.update(submission := folder.current())
-            is_served = service and submission.cluster in (None, service.cluster.name)
+            is_served = service and service.serves(submission.cluster)
             if submission.is_finished:
                 return
             if submission.is_queued and not is_served:

@@ -116,7 +116,11 @@ class Planner:
             cores = units[-1].cores
             for planned in rest:
                 wider = self._unit([*units[-1].members, planned])
-                if wider.memory <= self._room() and 2 * wider.cores >= cores and not self._worker_lack(wider):
+                if (
+                    wider.memory <= self._room(wider.members)
+                    and 2 * wider.cores >= cores
+                    and not self._worker_lack(wider)
+                ):
                     units[-1] = wider
                 else:
                     units.append(self._unit([planned]))
@@ -139,17 +143,19 @@ class Planner:
     def _allow_columns(self, planned: Planned, forecast: Forecast, too_few: int) -> None:
         """As many as are likely, or twice as many as proved too few, or else as many as there is room for."""
         saved = planned.past.saved.label.most_columns[planned.spec.name] if planned.past.saved else 0
-        planned.columns = max(forecast.likely, saved, 2 * too_few)
+        planned.columns = wanted = max(forecast.likely, saved, 2 * too_few)
 
         def lack(columns: int) -> str:
             unit = self._unit([replace(planned, columns=columns)])
-            return self._lack(planned.spec, unit.memory) or self._worker_lack(unit)
+            return self._lack(planned, unit.memory) or self._worker_lack(unit)
 
         if complaint := lack(planned.columns):
             planned.columns = bisect(range(1, planned.columns), False, key=lambda columns: bool(lack(columns)))
             if planned.columns < max(forecast.seen, saved, too_few + 1):
-                is_wide = forecast.widest and not lack(1)
-                raise InputError(complaint + f" {forecast.widest}: leave it out if it is an id." * bool(is_wide))
+                if forecast.widest and not lack(1):
+                    found = f"it has over {too_few:,}" if too_few else f"{forecast.widest}: leave it out if it is an id"
+                    complaint += f" That would hold {wanted:,} coefficients; {found}."
+                raise InputError(complaint)
 
     def _prediction(self, spec: JobSpec) -> Planned:
         assert spec.model
@@ -166,9 +172,10 @@ class Planner:
         for output in spec.outputs:
             check_destination(output, inputs=[spec.model, *(chunk.file for chunk in scoring.chunks)])
         memory = _SUNDRIES + scoring.memory + 2 * 8 * columns**2
-        if not past.outcome and (complaint := self._lack(spec, memory)):
+        planned = Planned(spec, source, fingerprint, past, columns, memory=memory, scored=scoring.chunks)
+        if not past.outcome and (complaint := self._lack(planned, memory)):
             raise InputError(complaint)
-        return Planned(spec, source, fingerprint, past, columns, memory=memory, scored=scoring.chunks)
+        return planned
 
     def _identify(self, spec: JobSpec, *rest: object) -> Fingerprint:
         return Fingerprint(spec=digest([spec.kind, spec.data, spec.outputs, *rest]), data=self._fingerprint(spec.data))
@@ -188,7 +195,7 @@ class Planner:
         cuts = saved.label.cuts if saved else Cuts.shared([member.sizes.cuts for member in members])
         cores = min(self._capacity.cores, self._budget.cores or math.inf, first.job.options.threads or math.inf)
         unit = Unit(members, cores, 0, reads, first.source.chunks(reads), cuts, saved)
-        room = self._room(first.spec if len(members) == 1 else None)
+        room = self._room(members)
         while self._capacity.is_local and unit.cores > 1 and self._memory(unit) > room:
             unit = replace(unit, cores=unit.cores - 1)
         return replace(unit, memory=self._memory(unit))
@@ -222,23 +229,27 @@ class Planner:
             memory += _COMPARED_MATRICES * 8 * columns[0] ** 2 + _CHART_BYTES * bool(spec.plot)
         return memory
 
-    def _room(self, spec: JobSpec | None = None) -> float:
-        own = parse_size(spec.options["memory"]) - PROCESS_BYTES if spec and "memory" in spec.options else math.inf
+    def _room(self, members: Sequence[Planned] = ()) -> float:
+        """The jobs of a scan pool their own limits."""
+        limits = [member.spec.options.get("memory") for member in members] or [None]
+        own = sum(math.inf if limit is None else parse_size(limit) - PROCESS_BYTES for limit in limits)
         return min(self._capacity.limits.memory, self._budget.memory or math.inf, own)
 
-    def _lack(self, spec: JobSpec, memory: int) -> str:
+    def _lack(self, planned: Planned, memory: int) -> str:
         """Why so much memory will never be free, if it will not."""
         capacity = self._capacity
-        if memory <= self._room(spec):
+        if memory <= self._room([planned]):
             return ""
         if memory <= self._room():
             return (
                 f"It needs {_mebibytes(memory + PROCESS_BYTES)}, of which the loaded libraries take "
-                f"{_mebibytes(PROCESS_BYTES)}, but its own memory is {spec.options['memory']}."
+                f"{_mebibytes(PROCESS_BYTES)}, but its own memory is {planned.spec.options['memory']}."
             )
         if memory <= capacity.limits.memory:
             return f"It needs {_mebibytes(memory)}, but its spec's budget is {format_size(self._room())}."
         limit = "the budget is" if capacity.memory == capacity.budget.memory else "this machine has"
+        if capacity.budget.memory not in (None, self._budget.memory):
+            limit = "the running cluster, whose budget all submissions share, has"
         return (
             f"It needs {_mebibytes(capacity.budget_for(memory))}, of which {_mebibytes(memory)} is its own and the "
             f"rest the cluster's processes', but {limit} {format_size(capacity.memory)}."
@@ -261,7 +272,7 @@ def _scan_key(planned: Planned) -> object:
     if not options or spec.kind != "fit" or options.solver != "online" or not spec.share:
         return planned
     saved = planned.past.saved and planned.past.saved.path
-    return planned.source, options.seed, spec.priority, options.threads, options.seconds, saved
+    return planned.source, options.seed, spec.priority, options.threads, options.seconds, options.memory, saved
 
 
 def _heights(source: Source, columns: Sequence[str]) -> list[int]:

@@ -141,8 +141,15 @@ class Service(Stored):
     budget: BudgetSpec
     cluster: ClusterSpec  # Without SLURM's prologue and directives, which may hold secrets.
     memory: int
+    until_idle: bool = False  # If `submit` started it, and not `cluster start`.
     is_ready: bool = False
     where: str = ""
     dashboard: str | None = None
     notes: list[str] = []
     error: str = ""
+
+    def serves(self, cluster: str | None) -> bool:
+        """A spec that names no cluster takes the one that the user started, but not one that another spec asked for."""
+        if cluster is None:
+            return not self.until_idle or self.cluster.kind in ("local", "threads")
+        return cluster == self.cluster.name

@@ -68,6 +68,8 @@ class Runner:
         agenda = Agenda(folder, submission, history, self.capacity)
         submission.memory, submission.baseline = self.capacity.memory, self.capacity.baseline
         self._open.append(_Open(agenda, Account(limits, self._ledger.root), locks.pop_all(), submission.seconds))
+        for later in self._home.later_runs(submission):
+            agenda.supersede(later)
         agenda.begin()
         self._record()
         return True

@@ -83,8 +83,8 @@ def stop(home: Home) -> bool:
 class _Intake:
     """Hands the runner each queued submission that is not over."""
 
-    def __init__(self, home: Home, runner: "Runner") -> None:
-        self._home, self._runner = home, runner
+    def __init__(self, home: Home, runner: "Runner", service: Service) -> None:
+        self._home, self._runner, self._service = home, runner, service
         self._seen: set[int] = set()
 
     def is_empty(self) -> bool:
@@ -102,8 +102,7 @@ class _Intake:
 
     def _take(self, folder: Folder) -> bool:
         submission = Submission.read(folder.record)
-        is_ours = submission.is_queued and submission.cluster in (None, self._runner.capacity.cluster.name)
-        if submission.is_finished or not is_ours:
+        if submission.is_finished or not submission.is_queued or not self._service.serves(submission.cluster):
             return True
         with ExitStack() as locks:
             if not (lock := claim(folder.lock)):
@@ -125,9 +124,7 @@ def _main() -> None:
     if not (lock := claim(home.service_lock)):
         raise SystemExit("Another cluster is running.")
     public = cluster.model_copy(update={"prologue": [], "directives": []})
-    record = Service(
-        pid=os.getpid(), host=socket.gethostname(), budget=budget, cluster=public, memory=settings["memory"]
-    )
+    record = Service(**settings | {"pid": os.getpid(), "host": socket.gethostname(), "cluster": public})
     record.write(home.service_record)
 
     from fitonce.jobs.queue.runner import Runner
@@ -146,7 +143,7 @@ def _main() -> None:
         return has_work()
 
     def has_work() -> bool:
-        if not intake.is_empty() or not settings["until_idle"]:
+        if not intake.is_empty() or not record.until_idle:
             return True
         with ExitStack() as gate:
             gate.enter_context(home.gate())
@@ -156,7 +153,7 @@ def _main() -> None:
         return False
 
     runner = Runner(home, Capacity(budget, cluster))
-    intake, note = _Intake(home, runner), "The cluster was stopped. It goes on when one is started."
+    intake, note = _Intake(home, runner, record), "The cluster was stopped. It goes on when one is started."
     with ExitStack() as leaving, Stop() as signals:
         try:
             if has_work():
@@ -166,7 +163,9 @@ def _main() -> None:
         except (ClusterError, InputError) as error:
             record.error = redacted(str(error))
             record.write(home.service_record)
-            if settings["until_idle"] and not record.is_ready:  # Nobody may ever start the cluster that they ask for.
+            if record.until_idle and not record.is_ready:  # Nobody may ever start the cluster that they ask for.
+                leaving.enter_context(home.gate())
+                intake.is_empty()
                 runner.leave("failed", record.error)
             note = f"{record.error} It goes on when a cluster is started."
         finally:

@@ -4,7 +4,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from fitonce.cluster.machine import MemoryWatch
@@ -42,6 +41,10 @@ class Stop:
             yield
         finally:
             self._is_deferred = False
+        self.check()
+
+    def check(self) -> None:
+        """Also for a signal whose exception was lost, as in a callback from compiled code."""
         if self.is_asked:
             raise KeyboardInterrupt
 
@@ -53,11 +56,12 @@ class Stop:
 
 def serve(runner: Runner, home: Home, stop: Stop, tell: Callable[[str], None], goes_on: Callable[[Pool], bool]) -> None:
     """Start the cluster, and run jobs on it for as long as `goes_on`, which is asked between steps."""
+    stop.check()
     with runner.capacity.deployment(home.path / "slurm").open(tell) as pool:
         # Loading the kernels belongs to no job's time.
-        with ThreadPoolExecutor(1) as aside:
-            aside.submit(warm_up)
-            pool.everywhere(warm_up)
+        (aside := threading.Thread(target=warm_up, daemon=True)).start()
+        pool.everywhere(warm_up)
+        aside.join()
         with MemoryWatch(_SAMPLE_SECONDS) as memory, stop.deferred():
             try:
                 while not stop.is_asked and goes_on(pool):

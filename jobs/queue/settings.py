@@ -1,13 +1,16 @@
 """The tables of a spec, as checked values."""
 
 import math
+import os
 import re
+from glob import has_magic
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from fitonce.cluster.ledger import Limits
-from fitonce.storage.units import parse_duration, parse_size
+from fitonce.storage.units import MIB, parse_duration, parse_size
 
 
 def _one_line(text: str) -> str:
@@ -16,8 +19,15 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _with_unit(size: int) -> int:
+    if size < MIB:
+        raise ValueError(f'A bare number is bytes. Write it like "{size}GiB"')
+    return size
+
+
 Count = Annotated[int, Field(ge=1, le=1 << 20)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=1)]
+Memory = Annotated[Size, AfterValidator(_with_unit)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Line = Annotated[str, AfterValidator(_one_line)]
 Lines = Annotated[list[Line], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -29,7 +39,7 @@ class Table(BaseModel):
 
 class BudgetSpec(Table):
     cores: Count | None = None
-    memory: Size | None = None
+    memory: Memory | None = None
     time: Duration | None = None
     core_seconds: Duration | None = None
     bytes_read: Size | None = None
@@ -49,7 +59,7 @@ class ClusterSpec(Table):
     tls_ca_file: Line | None = None
     tls_cert: Line | None = None
     tls_key: Line | None = None
-    worker_memory: Size | None = None
+    worker_memory: Memory | None = None
     least_workers: Count = 1
     queue: Line | None = None
     account: Line | None = None
@@ -78,6 +88,7 @@ class JobSpec(Table):
     """One job, with its grid expanded and its paths absolute."""
 
     name: Line
+    group: str = ""  # The name in the spec, which stands for all the jobs of a grid.
     kind: Literal["fit", "compare", "predict"] = "fit"
     data: Line
     formula: str = ""
@@ -93,3 +104,15 @@ class JobSpec(Table):
     @property
     def outputs(self) -> list[str]:
         return [path for path in (self.out, self.plot) if path]
+
+    def feeds(self, data: str) -> bool:
+        """Whether what it writes is that data, or a file of that folder or glob."""
+        if not self.out or "://" in data:
+            return False
+        out, data = Path(self.out).resolve(), os.path.realpath(data)
+        if self.kind != "predict":
+            return out == Path(data)
+        return any(
+            place == Path(data) or (has_magic(data) and place.match(data.replace("**", "*")))
+            for place in (out, *out.parents)
+        )

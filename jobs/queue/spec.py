@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -173,7 +174,7 @@ def _jobs(table: dict[str, Any], folder: Path) -> list[JobSpec]:
     grid = _known(given.pop("grid", {}), _JOB_KEYS[kind] - {"name", "kind", "out", "plot", "after", "grid"})
     if missing := [key for key in _REQUIRED[kind] if key not in given and key not in grid]:
         raise InputError(*(f"{key} is missing." for key in missing))
-    return [_job(keys, folder) for keys in expand(given, grid)]
+    return [_job(keys | {"group": str(given["name"])}, folder) for keys in expand(given, grid)]
 
 
 def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
@@ -214,13 +215,17 @@ def _linked(families: dict[str, list[JobSpec]], faults: _Faults, path: str) -> l
                 if os.path.realpath(output) == os.path.realpath(path):
                     raise InputError(f"it would overwrite the spec, {output}.")
     named |= {name: [job.name for job in family] for name, family in families.items()}
-    linked = []
+    linked, predictions = [], [job for job in jobs if job.kind == "predict"]
+    feeders = cache(lambda data: [job.name for job in predictions if job.feeds(data)])
     for job in jobs:
         with faults.at(f"{path}, job {job.name!r}"):
             for name in (name for name in job.after if name not in named):
                 raise InputError(f"after names no job: {name!r}. {suggest(name, named)}")
+            if job.feeds(job.data):
+                raise InputError(f"its output would be, or be part of, its own data: {job.out}. Write it elsewhere.")
             inputs = [os.path.realpath(source) for source in (job.data, job.model) if source]
             after = [one for name in job.after for one in named[name]] + [writers[i] for i in inputs if i in writers]
+            after += feeders(job.data)
             linked.append(job.model_copy(update={"after": list(dict.fromkeys(after))}))
     try:
         graphlib.TopologicalSorter({job.name: job.after for job in linked}).prepare()

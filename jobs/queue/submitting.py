@@ -19,9 +19,9 @@ def submit(spec: Spec, home: Home) -> Folder:
     with home.gate():
         running = home.service()
         if running and not serving(spec, home):
-            assert spec.cluster
             raise InputError(
-                f"{spec.path} asks for the cluster {spec.cluster.name}, but {running.cluster.name} is running. "
+                f"{spec.path} asks for the cluster {(spec.cluster or ClusterSpec()).name}, "
+                f"but {running.cluster.name} is running. "
                 "Stop that with `fitonce cluster stop`, or set FITONCE_HOME to another folder for a second queue."
             )
         capacity = Capacity(
@@ -82,4 +82,4 @@ def record(folder: Folder, spec: Spec, is_queued: bool) -> Submission:
 def serving(spec: Spec, home: Home) -> Service | None:
     """The running cluster, if it is the one that the spec means."""
     running = home.service()
-    return running if running and (not spec.cluster or spec.cluster.name == running.cluster.name) else None
+    return running if running and running.serves(spec.cluster.name if spec.cluster else None) else None

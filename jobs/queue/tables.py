@@ -73,10 +73,19 @@ def overview(submissions: Sequence[Submission]) -> Table:
 def describe(service: Service | None) -> Text:
     if not service:
         return line("No cluster is running.")
-    cores = f"{service.budget.cores} core(s), " if service.budget.cores else ""
+    budget = service.budget
+    limits = [
+        budget.cores and f"{budget.cores} core(s)",
+        format_size(service.memory),
+        budget.time and f"{format_duration(budget.time)} from its first job",
+        budget.core_seconds and f"{budget.core_seconds:,.0f} core-seconds",
+        budget.bytes_read and f"{format_size(budget.bytes_read)} to read",
+    ]
+    stated = ", ".join(str(limit) for limit in limits if limit)
     where = service.where if service.is_ready else "starting"
     dashboard = f" Dashboard: {service.dashboard}" if service.dashboard else ""
-    return line(f"Cluster {service.cluster.name}: {where}. Budget: {cores}{format_size(service.memory)}.{dashboard}")
+    end = " It ends with its queue." * service.until_idle
+    return line(f"Cluster {service.cluster.name}: {where}. Budget: {stated}.{end}{dashboard}")
 
 
 def plan_report(plan: dict[str, Any]) -> Group:
@@ -86,12 +95,13 @@ def plan_report(plan: dict[str, Any]) -> Group:
         after = abridge(job["after"], 2)
         return [job["name"], job["kind"], job["action"], after, str(job["priority"]), *figures, *sizes]
 
-    heads = ["Job", "Kind", "Plan", "After", "Priority", "Rows", "Columns", "Scan", "Cores", "Memory", "Alone"]
+    heads = ["Job", "Kind", "Plan", "After", "Priority", "Rows", "Room for", "Scan", "Cores", "Memory", "Alone"]
     notes = [line(f"{job['name']}: {job['note']}") for job in plan["jobs"] if job["note"]]
     room = format_size(max(0, plan["memory"] - plan["baseline"]))
     total = (
         f"Of {format_size(plan['memory'])}, the cluster's processes take {format_size(plan['baseline'])} "
-        f"and jobs share {room}. Alone is a job's memory with the processes'. Jobs with one scan number share both."
+        f"and jobs share {room}. Room is for coefficients. "
+        "Alone is a job's memory with the processes'. Jobs with one scan number share both."
     )
     return Group(
         _table(heads, map(row, plan["jobs"]), left=4), *[line("")] * bool(notes), *notes, line(""), line(total)

@@ -153,7 +153,9 @@ class Work(Observer):
         sentence, warnings = write_predictions(model, scoring, spec.out, self)
         result = {"rows": scoring.rows, "bytes_read": scoring.meter.bytes_read, "warnings": warnings}
         summary = "\n".join([sentence, *warnings])
-        self._finish(member, Outcome(usable=True, note=" ".join(warnings), passes=1, summary=summary, result=result))
+        self._finish(
+            member, Outcome(usable=not model.partial, note=" ".join(warnings), passes=1, summary=summary, result=result)
+        )
 
     def _deliver(self, member: Planned, result: Model | Comparison, model: Model) -> None:
         if result is model and self._has_changed(member):

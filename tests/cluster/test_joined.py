@@ -190,3 +190,13 @@ def test_a_lost_scheduler_ends_the_run_with_a_checkpoint(night, parquet):
     assert "Traceback" not in run.err.read_text()
     assert by_name(fitonce.status(1))["job1"]["state"] == "failed"
     assert night.checkpoints()
+
+
+def test_time_ends_a_fit_with_its_best_model_even_if_no_worker_is_left(night, parquet):
+    _, worker = dask(night, "scheduler"), dask(night, "worker")
+    job = {"data": parquet(make_table(rows=20_000)), "formula": FORMULA, "family": "binomial", "out": "m"} | ENDLESS
+    run = night.start("run", night.spec(job, cluster={"address": address_of(night), "wait": "1h"}, time="4s"))
+    until(lambda: "Pass 2" in night.log(1) or run.poll() is not None)
+    worker.kill()
+    assert run.wait(120) == 3
+    assert night.model("m").partial

@@ -69,7 +69,7 @@ def test_each_limit_is_named_when_it_is_reached():
     world.now = 50  # Time counts from the first core.
     assert world.ledger.exhausted(job := world.job(1)) == ""
     world.now = 60
-    assert (world.ledger.exhausted(job), world.ledger.deadline(job)) == ("time", 60)
+    assert (world.ledger.exhausted(job), world.ledger.deadline(job)) == ("cluster's time", 60)
 
     world = World(cores=2, core_seconds=10, bytes_read=100)
     job = world.job(2)

@@ -23,7 +23,7 @@ NO_TIME = 1e-9
 @pytest.mark.parametrize("solver", ["online", "batch"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_with_no_time_there_is_still_a_model_and_it_is_marked(parquet, tmp_path, capsys, family, solver):
-    data = parquet(make_table(family, 300_000), rows=300_000)  # One row group: the task itself must stop.
+    data = parquet(frame := make_table(family, 150_000), rows=150_000)  # One row group: the task itself must stop.
     flags = [
         "--family",
         family,
@@ -39,8 +39,14 @@ def test_with_no_time_there_is_still_a_model_and_it_is_marked(parquet, tmp_path,
     assert main(["fit", str(data), FORMULA, *flags]) == 3
     out, model = capsys.readouterr().out, fitonce.load(tmp_path / "m")
     assert (model.partial, model.is_usable, "PARTIAL" in out, "nan" in out) == (True, False, True, False)
-    assert f"the time ran out after {model.rows:,} of 300,000 rows" in model.warnings[-1]
-    assert model.coefficients["x"] == pytest.approx(0.8, abs=0.15)
+    assert f"the time ran out after {model.rows:,} of 150,000 rows" in model.warnings[-1]
+    read = frame[: model.rows]
+    exact = exact_fit(read, FORMULA, family)
+    if solver == "online":
+        assert exact.gap(model) < 0.01
+    else:
+        assert ("first guess" in model.warnings[-1], model.to_dict()["estimated_gap"]) == (True, None)
+        assert np.corrcoef(model.predict(read), exact.means)[0, 1] > 0.95
     json.dumps(model.to_dict(), allow_nan=False)
 
 

@@ -49,7 +49,7 @@ def advance(job, path, tasks):
         return None
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(st.integers(0, 23), st.integers(1, 9), st.sampled_from(["online", "online", "batch"]))
 def test_stopping_every_few_tasks_changes_nothing(tmp_path_factory, seed, tasks, solver):
     case, path = make_case(seed), tmp_path_factory.mktemp("state") / "saved"

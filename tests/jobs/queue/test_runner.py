@@ -130,6 +130,21 @@ def test_a_rerun_skips_what_is_finished_and_notices_every_change(night, job, par
     assert night.model("m").coefficients["x"] < 0
 
 
+@pytest.mark.parametrize("data", ["scored", "scored/*.parquet", "scored/p.parquet"])
+def test_a_job_waits_for_predictions_that_are_part_of_its_data(night, job, data):
+    mean = {"name": "mean", "data": data, "formula": "prediction ~ 1"}
+    score = {"name": "score", "model": "m", "data": job["data"], "out": "scored/p.parquet"}
+    for shift in (0, 100):
+        record = night.run(mean, score, {"data": job["data"], "formula": f"I(z + {shift}) ~ x", "out": "m"})
+        assert record["jobs"][0]["result"]["coefficients"]["Intercept"] == pytest.approx(FRAME.z.mean() + shift)
+
+
+def test_a_prediction_from_a_partial_model_is_in_doubt(night, job):
+    night.run(job | {"out": "m"}, bytes_read=1)
+    assert night.run({"name": "p", "model": "m", "data": job["data"], "out": "p.parquet"})["exit_status"] == 3
+    assert night.run(job | {"out": "m"})["jobs"][0]["resumed"]  # Though a run without this job came between.
+
+
 def test_a_checkpoint_of_other_data_or_a_damaged_one_is_not_resumed(night, job, parquet):
     job |= {"out": "m"}
     night.run(job, bytes_read=1)
@@ -184,8 +199,15 @@ def test_a_grid_and_other_formulas_read_the_bytes_once_and_are_each_right(night,
 
 
 def test_jobs_in_another_order_or_told_not_to_share_read_on_their_own(night, job):
-    jobs = [job, job | {"l2": 1}, job | {"seed": 1}, job | {"share": False}, job | {"solver": "batch"}]
-    assert [one["scan"] for one in fitonce.run(night.spec(*jobs), dry_run=True)["jobs"]] == [1, 1, 2, 3, 4]
+    jobs = [
+        job,
+        job | {"l2": 1},
+        job | {"seed": 1},
+        job | {"share": False},
+        job | {"solver": "batch"},
+        job | {"memory": "1GiB"},
+    ]
+    assert [one["scan"] for one in fitonce.run(night.spec(*jobs), dry_run=True)["jobs"]] == [1, 1, 2, 3, 4, 5]
 
 
 def test_records_of_format_1_still_open(night, capsys):

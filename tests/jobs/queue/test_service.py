@@ -1,6 +1,7 @@
 """The commands that go through the background process."""
 
 import json
+import shutil
 
 import psutil
 import pytest
@@ -73,6 +74,21 @@ def test_one_budget_holds_across_submissions_and_records_survive_restarts(night,
     assert (state_of(first), state_of(second), fitonce.cancel(first)) == ("cancelled", "cancelled", [])
     joined = night.run(job, cluster=None)
     assert (joined["is_queued"], states(joined)) == (True, {"job1": "done"})
+    shutil.rmtree(night.home / "submissions")
+    assert night.run(job, cluster=None)["id"] == joined["id"] + 1
+
+    follower = night.start("run", night.spec(job | ENDLESS, cluster=None))
+    until(lambda: "Pass 2" in night.log(joined["id"] + 2))
+    follower.terminate()
+    assert (follower.wait(60), state_of(joined["id"] + 2)) == (130, "cancelled")
+
+
+def test_a_submission_left_waiting_does_not_overwrite_the_result_of_a_later_run(night, job, command):
+    old = fitonce.submit(night.spec(job | ENDLESS | {"out": "m"}))
+    command("cluster", "stop")
+    night.run(job | {"formula": "y ~ z", "out": "m"})
+    command("status", fitonce.submit(night.spec(job, name="other.toml")), "--wait")
+    assert (state_of(old), night.model("m").formula) == ("cancelled", "y ~ z")
 
 
 def test_cancelling_one_job_of_a_shared_scan_leaves_the_others_going(night, job):
@@ -83,6 +99,7 @@ def test_cancelling_one_job_of_a_shared_scan_leaves_the_others_going(night, job)
     expected = {"1": "running", "2": "cancelled", "3": "running", "next": "blocked"}
     until(lambda: states(record := fitonce.status(identifier)) == expected and by_name(record)["1"]["resumed"])
     assert by_name(fitonce.status(identifier))["1"]["granted"]["shared_with"] == ["3"]
+    assert fitonce.cancel(identifier, ["{l2}"]) == ["1", "3"]
 
 
 def test_a_cluster_that_cannot_start_fails_its_jobs_with_the_cause(night, job, command, monkeypatch):
