@@ -10,7 +10,20 @@ from fitonce.storage.errors import InputError
 from fitonce.storage.location import Location, Stamp
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
-_SIDE_SUFFIXES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", ".fitonce", ".png", ".svg", "$folder$")
+_SIDE_SUFFIXES = (
+    ".crc",
+    ".json",
+    ".log",
+    ".md",
+    ".toml",
+    ".txt",
+    ".yaml",
+    ".yml",
+    ".fitonce",
+    ".png",
+    ".svg",
+    "$folder$",
+)
 
 
 def data_files(location: Location) -> dict[str, Stamp]:

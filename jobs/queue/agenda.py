@@ -7,7 +7,8 @@ from dataclasses import replace
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.home import Folder
-from fitonce.jobs.queue.planning import Planned, Planner, Unit
+from fitonce.jobs.queue.planning import Planner
+from fitonce.jobs.queue.projection import Planned, Unit
 from fitonce.jobs.queue.records import HAS_RESULT, UNFINISHED, JobRecord, Outcome, State, Submission
 from fitonce.jobs.queue.settings import JobSpec
 from fitonce.jobs.queue.work import Ending
@@ -150,7 +151,7 @@ class Agenda:
                 self.jobs[name].reason = past.news
             self._unplanned.remove(name)
             ready.append(plans[name])
-        self.queue += planner.units(ready)
+        self.queue += planner.projector.units(ready)
 
 
 def names_of(unit: Unit) -> list[str]:

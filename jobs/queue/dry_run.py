@@ -7,7 +7,8 @@ from fitonce.jobs.queue.agenda import survey
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.home import Home
-from fitonce.jobs.queue.planning import Planned, Planner, Unit
+from fitonce.jobs.queue.planning import Planner
+from fitonce.jobs.queue.projection import Planned, Unit
 from fitonce.jobs.queue.settings import ClusterSpec
 from fitonce.jobs.queue.spec import Spec
 from fitonce.jobs.queue.submitting import serving
@@ -50,4 +51,4 @@ def _units(plans: list[Planned], planner: Planner) -> list[Unit]:
     names, waves = {planned.spec.name for planned in plans}, dict[frozenset[str], list[Planned]]()
     for planned in plans:
         waves.setdefault(frozenset(names.intersection(planned.spec.after)), []).append(planned)
-    return [unit for wave in waves.values() for unit in planner.units(wave)]
+    return [unit for wave in waves.values() for unit in planner.projector.units(wave)]

@@ -12,7 +12,7 @@ from fitonce.jobs.queue.agenda import Agenda, names_of
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.home import Folder, Home, claim
-from fitonce.jobs.queue.planning import Unit
+from fitonce.jobs.queue.projection import Unit
 from fitonce.jobs.queue.records import UNFINISHED, Grant, State, Submission
 from fitonce.jobs.queue.work import Work
 from fitonce.pipeline.allocator import return_freed_memory

@@ -37,7 +37,13 @@ def launch(home: Home, budget: BudgetSpec, cluster: ClusterSpec, memory: int, un
         command = [sys.executable, "-P", "-m", __name__]
         environment = os.environ | {"FITONCE_HOME": str(home.path)}
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=home.path,
+            env=environment,
+            start_new_session=True,
         )
     settings = {
         "budget": budget.model_dump(),

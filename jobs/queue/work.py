@@ -15,7 +15,7 @@ from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import check_workers, within_budget
 from fitonce.jobs.prediction import write_predictions
 from fitonce.jobs.queue.history import History
-from fitonce.jobs.queue.planning import Planned, Unit
+from fitonce.jobs.queue.projection import Planned, Unit
 from fitonce.jobs.queue.records import Outcome, State
 from fitonce.pipeline import checkpoint
 from fitonce.pipeline.fitting import Fitting, TooEarly
@@ -164,7 +164,7 @@ class Work(Observer):
         if member.spec.out:
             model.save(member.spec.out)
         outcome = Outcome(
-            usable=result.is_usable,
+            usable=result.is_usable and not (member.spec.out and model.partial),
             note=" ".join(result.warnings),
             estimated_gap=finite_or_none(model.estimated_gap),
             passes=model.passes,

@@ -1,0 +1,203 @@
+"""Grouping planned jobs into scans, and projecting the memory and cores of each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fitonce.jobs.job import Job
+from fitonce.jobs.queue.capacity import Capacity
+from fitonce.jobs.queue.history import Fingerprint, Label, Past, Saved
+from fitonce.jobs.queue.settings import BudgetSpec, JobSpec
+from fitonce.pipeline.budget import PROCESS_BYTES
+from fitonce.pipeline.formula import used_columns
+from fitonce.pipeline.plan import Cuts, Footprint, Sizes
+from fitonce.storage.source import Chunk, Source, open_bytes
+from fitonce.storage.units import MIB, format_size, parse_size
+
+SUNDRIES = 32 * MIB  # What any job adds: allocators' slack, the writers, its own thread.
+_CHART_BYTES = 64 * MIB
+_COMPARED_MATRICES = 10  # The online fit's, held while the batch solver runs.
+
+
+@dataclass(eq=False)
+class Planned:
+    """A job that can run."""
+
+    spec: JobSpec
+    source: Source
+    fingerprint: Fingerprint
+    past: Past
+    columns: int  # That its memory is projected for.
+    job: Job | None = None  # None for a prediction, which has the next two instead.
+    memory: int = 0
+    scored: Sequence[Chunk] = ()
+
+    @property
+    def fitted(self) -> Job:
+        assert self.job
+        return self.job
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.fitted.own_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """What is admitted as one: a job, or the online fits that share a scan."""
+
+    members: list[Planned]
+    cores: float
+    memory: int
+    reads: Sequence[str] = ()
+    chunks: Sequence[Chunk] = ()
+    cuts: Cuts | None = None
+    saved: Saved | None = None
+
+    @property
+    def priority(self) -> int:
+        return max(member.spec.priority for member in self.members)
+
+    def label(self, names: Sequence[str]) -> Label:
+        assert self.cuts
+        members = [member for member in self.members if member.spec.name in names]
+        return Label(
+            jobs={member.spec.name: member.fingerprint for member in members},
+            most_columns={member.spec.name: member.columns for member in members},
+            reads=list(self.reads),
+            cuts=self.cuts,
+        )
+
+
+class Projector:
+    """For the jobs of a spec with this budget."""
+
+    def __init__(self, capacity: Capacity, budget: BudgetSpec) -> None:
+        self._capacity, self._budget = capacity, budget
+
+    def units(self, ready: Sequence[Planned]) -> list[Unit]:
+        """Fits share a scan if they would visit the chunks in one order, and have room for half their cores or more."""
+        groups: dict[object, list[Planned]] = {}
+        for planned in ready:
+            groups.setdefault(_scan_key(planned), []).append(planned)
+        units: list[Unit] = []
+        for first, *rest in groups.values():
+            units.append(self._unit([first]))
+            cores = units[-1].cores
+            for planned in rest:
+                wider = self._unit([*units[-1].members, planned])
+                if (
+                    wider.memory <= self._room(wider.members)
+                    and 2 * wider.cores >= cores
+                    and not self._worker_lack(wider)
+                ):
+                    units[-1] = wider
+                else:
+                    units.append(self._unit([planned]))
+        return units
+
+    def lack(self, planned: Planned) -> str:
+        """Why there will never be room for the job, if there will not."""
+        unit = self._unit([planned])
+        return self._own_lack(planned, unit.memory) or self._worker_lack(unit)
+
+    def _unit(self, members: list[Planned]) -> Unit:
+        """With as many cores as there is room for, or one."""
+        first = members[0]
+        if not first.job:
+            return Unit(members, 1, first.memory, chunks=first.scored)
+        factors = [factor for member in members for factor in member.fitted.problem.formula.factors]
+        saved = first.past.saved
+        reads = used_columns(factors)
+        if saved and _heights(first.source, reads) != _heights(first.source, saved.label.reads):
+            reads = (
+                saved.label.reads
+            )  # A Zarr store's cuts depend on the arrays, and a resumed scan needs its old ones.
+        cuts = saved.label.cuts if saved else Cuts.shared([member.sizes.cuts for member in members])
+        cores = min(self._capacity.cores, self._budget.cores or math.inf, first.job.options.threads or math.inf)
+        unit = Unit(members, cores, 0, reads, first.source.chunks(reads), cuts, saved)
+        room = self._room(members)
+        while self._capacity.is_local and unit.cores > 1 and self._memory(unit) > room:
+            unit = replace(unit, cores=unit.cores - 1)
+        return replace(unit, memory=self._memory(unit))
+
+    def _footprint(self, unit: Unit) -> Footprint:
+        assert unit.cuts
+        members = unit.members
+        footprints = [member.sizes.footprint for member in members]
+        samples = tuple(sample for footprint in footprints for sample in footprint.samples)
+        if members[0].spec.kind == "compare":
+            footprints.append(members[0].fitted.sizes("batch").footprint)
+        own = min(len(used_columns(member.fitted.problem.formula.factors)) for member in members)
+        block = max(footprint.block for footprint in footprints) + 8 * unit.cuts.block_rows * (len(unit.reads) - own)
+        return Footprint(samples, block, open_bytes(unit.chunks), travels=self._capacity.cluster.kind != "threads")
+
+    def _memory(self, unit: Unit) -> int:
+        """On a cluster elsewhere, that of the coordinator, which takes in one task's result at a time."""
+        assert unit.cuts
+        footprint, columns, spec = (
+            self._footprint(unit),
+            [member.columns for member in unit.members],
+            unit.members[0].spec,
+        )
+        tasks = int(unit.cores) if self._capacity.is_local else 1
+        if not self._capacity.is_local:
+            footprint = replace(footprint, block=0, lane=0)
+        memory = SUNDRIES + footprint.needed(tasks, unit.cuts.lanes, columns)
+        if self._capacity.cluster.kind == "slurm":  # Its scheduler is here, and holds what each running task was sent.
+            memory += self._capacity.workers * self._capacity.threads_each * sum(2 * 8 * count**2 for count in columns)
+        if spec.kind == "compare":
+            memory += _COMPARED_MATRICES * 8 * columns[0] ** 2 + _CHART_BYTES * bool(spec.plot)
+        return memory
+
+    def _room(self, members: Sequence[Planned] = ()) -> float:
+        """The jobs of a scan pool their own limits."""
+        limits = [member.spec.options.get("memory") for member in members] or [None]
+        own = sum(math.inf if limit is None else parse_size(limit) - PROCESS_BYTES for limit in limits)
+        return min(self._capacity.limits.memory, self._budget.memory or math.inf, own)
+
+    def _own_lack(self, planned: Planned, memory: int) -> str:
+        capacity = self._capacity
+        if memory <= self._room([planned]):
+            return ""
+        if memory <= self._room():
+            return (
+                f"It needs {_mebibytes(memory + PROCESS_BYTES)}, of which the loaded libraries take "
+                f"{_mebibytes(PROCESS_BYTES)}, but its own memory is {planned.spec.options['memory']}."
+            )
+        if memory <= capacity.limits.memory:
+            return f"It needs {_mebibytes(memory)}, but its spec's budget is {format_size(self._room())}."
+        limit = "the budget is" if capacity.memory == capacity.budget.memory else "this machine has"
+        if capacity.budget.memory not in (None, self._budget.memory):
+            limit = "the running cluster, whose budget all submissions share, has"
+        return (
+            f"It needs {_mebibytes(capacity.budget_for(memory))}, of which {_mebibytes(memory)} is its own and the "
+            f"rest the cluster's processes', but {limit} {format_size(capacity.memory)}."
+        )
+
+    def _worker_lack(self, unit: Unit) -> str:
+        capacity = self._capacity
+        if capacity.cluster.kind != "slurm" or not unit.cuts:
+            return ""
+        task = self._footprint(unit).task(unit.cuts.lanes, [member.columns for member in unit.members])
+        if (needed := PROCESS_BYTES + SUNDRIES + capacity.threads_each * task) <= capacity.worker_memory:
+            return ""
+        return (
+            f"It needs {_mebibytes(needed)} on each worker, but worker_memory is {format_size(capacity.worker_memory)}."
+        )
+
+
+def _scan_key(planned: Planned) -> object:
+    spec, options = planned.spec, planned.job and planned.job.options
+    if not options or spec.kind != "fit" or options.solver != "online" or not spec.share:
+        return planned
+    saved = planned.past.saved and planned.past.saved.path
+    return planned.source, options.seed, spec.priority, options.threads, options.seconds, options.memory, saved
+
+
+def _heights(source: Source, columns: Sequence[str]) -> list[int]:
+    return [chunk.rows for chunk in source.chunks(columns)]
+
+
+def _mebibytes(size: int) -> str:
+    return f"{math.ceil(size / MIB)} MiB"
