@@ -103,6 +103,7 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
         return json.loads(process.out.read_text() or "0") or pytest.fail(process.err.read_text())
 
     address = f"tcp://{hosts['scheduler'][1]}:{free_ports(1)[0]}"
+    started = []
     for role, (prefix, own) in list(hosts.items())[1:]:
         words = (
             ["scheduler", "--port", address.rpartition(":")[2]]
@@ -110,8 +111,8 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
             else ["worker", address, "--nthreads", 1]
         )
         flags = ["--host", own, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        started = night.spawn(*prefix, sys.executable, "-m", "dask", *words, *flags, env=environment)
-        until(lambda: "Scheduler at" in (log := started.err.read_text()) or "Registered to" in log)  # noqa: B023
+        started.append(night.spawn(*prefix, sys.executable, "-m", "dask", *words, *flags, env=environment))
+    until(lambda: all("Registered to" in worker.err.read_text() for worker in started[1:]))
     for folder in local.values():
         until(lambda: upload(folder))  # noqa: B023
 

@@ -1,10 +1,13 @@
 """Real processes, killed and interrupted. What they leave must resume to the undisturbed result."""
 
+import multiprocessing
 import os
 import random
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from cases import make_table
 from nights import ENDLESS, THREADS, assert_same_fit, by_name, have_ended, states, until
@@ -20,7 +23,7 @@ def jobs(parquet):
     """Sorted rows and few kept, so that the result depends on every round, and on no row counted twice."""
     frame = make_table("poisson", 200_000).sort_values(["month", "x"])
     frame.loc[::1000, "z"] = None
-    common = {"data": parquet(frame, rows=2000), "formula": FORMULA, "family": "poisson"}
+    common = {"data": parquet(frame, rows=8000), "formula": FORMULA, "family": "poisson"}
     online = common | {"name": "online", "keep_rows": 1000, "passes": 2, "out": "{l2}.online", "grid.l2": [0, 50]}
     return [online, common | {"name": "batch", "solver": "batch", "out": "exact.batch"}]
 
@@ -54,17 +57,25 @@ def test_a_worker_killed_in_mid_pass_changes_nothing(night, jobs):
 
 def test_a_run_killed_at_20_random_moments_resumes_to_the_same_models(night, jobs):
     expected, chance, resumed, identifier = undisturbed(night, jobs), random.Random(0), 0, 1
+    killed = 0
     work = fitonce.status(1)["seconds"]
-    for kill in range(20):
-        # Every seventh life has worker processes. The result may not depend on that either.
-        run = night.start("run", night.spec(*jobs, cluster=THREADS if kill % 7 else LOCAL, checkpoint_every=0.01))
+    forks = multiprocessing.get_context("forkserver")  # Each life is a new process, spared the imports.
+    forks.set_forkserver_preload(["fitonce.jobs.queue.api"])
+    while killed < 20:
+        # Two lives have worker processes. The result may not depend on that either.
+        spec = night.spec(*jobs, cluster=LOCAL if killed % 10 == 3 else THREADS, checkpoint_every=0.01)
+        (run := forks.Process(target=fitonce.run, args=[spec])).start()
         identifier += 1
-        until(lambda: run.poll() is not None or any("Pass" in night.log(identifier, n) for n in range(3)))  # noqa: B023
+        assert identifier < 60, "the runs end before they can be killed"
+        until(lambda: not run.is_alive() or any("Pass" in night.log(identifier, n) for n in range(3)))  # noqa: B023
         time.sleep(chance.uniform(0, work / 10))
-        if run.poll() is None:
-            family = run.children(recursive=True)
-            run.kill()  # The workers must go of their own accord.
-            assert have_ended([run, *family])
+        family = []
+        with suppress(psutil.NoSuchProcess):
+            family = workers_of(psutil.Process(run.pid))
+        run.kill()  # The workers must go of their own accord.
+        run.join()
+        assert have_ended(family)
+        killed += run.exitcode == -signal.SIGKILL
         record = fitonce.status(identifier)
         resumed += any("Resuming" in night.log(identifier, number) for number in range(3))
         assert set(states(record).values()) <= {"interrupted", "done", "skipped"}
