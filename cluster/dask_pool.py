@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import cloudpickle
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
@@ -48,12 +49,13 @@ class DaskPool:
         # Each task carries all that it needs. Dask can then run it again anywhere, which it cannot do with
         # scattered data. As bytes for a function sent by value, they need no fitonce on the scheduler.
         # The result is bytes too: Dask would send each of its hundreds of small arrays as a frame, at twice the cost.
-        common = pickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL)
+        # cloudpickle also carries a loss that the user defined in a script.
+        common = cloudpickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL)
 
         def call(common: bytes, item: bytes) -> bytes:
             try:
                 function, shared = pickle.loads(common)
-                return pickle.dumps((function(shared, pickle.loads(item)), None), pickle.HIGHEST_PROTOCOL)
+                return bytes(cloudpickle.dumps((function(shared, pickle.loads(item)), None), pickle.HIGHEST_PROTOCOL))
             except Exception as error:  # Raised, it would put the task's arguments into the worker's log.
                 return pickle.dumps((None, error))
 

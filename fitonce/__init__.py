@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from fitonce.jobs.queue.api import run, submit
     from fitonce.jobs.queue.inquiry import cancel, status
     from fitonce.jobs.workloads import generate
+    from fitonce.pipeline.families.nonlinear import Nonlinear
+    from fitonce.pipeline.families.own import Loss
     from fitonce.pipeline.model import Model, load
     from fitonce.storage.errors import InputError
 
@@ -17,7 +19,9 @@ __all__ = [
     "ClusterError",
     "Comparison",
     "InputError",
+    "Loss",
     "Model",
+    "Nonlinear",
     "cancel",
     "compare",
     "fit",
@@ -33,7 +37,9 @@ _HOMES = {
     "ClusterError": "cluster.errors",
     "Comparison": "jobs.comparison",
     "InputError": "storage.errors",
+    "Loss": "pipeline.families.own",
     "Model": "pipeline.model",
+    "Nonlinear": "pipeline.families.nonlinear",
     "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
     "fit": "jobs.api",

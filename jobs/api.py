@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from fitonce.jobs.comparing import compare_alone
 from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
+from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.model import Model
 
 
@@ -13,7 +16,7 @@ def fit(
     data: object,
     formula: str,
     *,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     solver: str = "online",
     passes: int | str = "auto",
     weights: str | None = None,
@@ -26,9 +29,12 @@ def fit(
     workers: int | None = None,
     keep_rows: int | None = None,
     seed: int = 0,
+    scaling: str = "hessian",
+    gain: float = 1.0,
+    rows: int | None = None,
     progress: bool = False,
 ) -> Model:
-    """Fit a regression model to a path, glob, URL, or an Arrow, pandas or Polars table.
+    """Fit a regression model to a path, glob, URL, an Arrow, pandas or Polars table, or an iterator of tables.
 
     The options are those of `fitonce fit`, and `progress` shows its progress bar. A fault in the call or the data
     raises InputError. Doubts about the result are in the model's `warnings`, and `is_usable` sums them up.
@@ -47,7 +53,12 @@ def fit(
         workers=workers,
         keep_rows=keep_rows,
         seed=seed,
+        scaling=scaling,
+        gain=gain,
+        rows=rows,
     )
+    if isinstance(data, pa.RecordBatchReader) and not options.reads_again:  # Else it is read into memory.
+        data = (batch for batch in data)
     return Job(data, formula, options).fit(progress)
 
 

@@ -36,7 +36,10 @@ _FIT_PARAMETERS = [
     click.argument("data"),
     click.argument("formula"),
     click.option(
-        "--family", default="gaussian", metavar="NAME", help="gaussian (default), binomial, poisson or gamma."
+        "--family",
+        default="gaussian",
+        metavar="NAME",
+        help="gaussian (default), binomial, poisson, gamma, squared-hinge, tanh-unit, or FILE.py:NAME for your own.",
     ),
     click.option("--weights", metavar="COLUMN", help="Prior weights, as in R's glm."),
     click.option("--offset", metavar="EXPRESSION", help="Added to the predictor, such as 'log(exposure)'."),
@@ -99,12 +102,25 @@ def commands() -> None:
 @commands.command()
 @_with(_FIT_PARAMETERS)
 @click.option(
-    "--solver", default="online", metavar="NAME", help="online (default), or batch: exact, in several passes."
+    "--solver",
+    default="online",
+    metavar="NAME",
+    help="online (default); batch: exact, in several passes; or stochastic: one example at a time.",
 )
+@click.option(
+    "--scaling",
+    default="hessian",
+    metavar="NAME",
+    help="What multiplies the gradient. stochastic: hessian (default), fisher, diagonal, scalar or averaged. "
+    "batch: hessian or scalar.",
+)
+@click.option("--gain", type=float, default=1.0, metavar="C", help="Multiplies each stochastic step. Default: 1.")
+@click.option("--rows", type=int, metavar="N", help="Stop a stream after so many rows.")
 def fit(data: str, formula: str, out: str | None, as_json: bool, quiet: bool, **options: Any) -> int:
     """Fit a model and print its coefficients.
 
-    DATA is a Parquet file, folder or quoted glob, a Zarr store, or an fsspec URL.
+    DATA is a Parquet file, folder or quoted glob, a Zarr store, an fsspec URL, or - for an Arrow IPC stream on
+    standard input. --time, --rows or Ctrl-C stops a stream, and the rows so far are fitted.
 
     \b
     Example:
@@ -164,15 +180,16 @@ def demo(context: click.Context, /, **options: Any) -> int:
     metavar="POLICY",
     help="For a level that the fit never saw: null (default), reference (its term adds nothing), or error.",
 )
+@click.option("--family", metavar="FILE.py:NAME", help="The loss or model of your own that MODEL is a fit of.")
 @QUIET
-def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
+def predict(model: str, data: str, out: str, unseen: str, family: str | None, quiet: bool) -> int:
     """Write each row's predicted mean, in the order of DATA."""
     from fitonce.jobs.prediction import write_predictions
     from fitonce.jobs.progress import watching
     from fitonce.pipeline.model import load
 
     check_prediction_format(out)
-    fitted = load(model)
+    fitted = load(model, family)
     scoring = fitted.scoring(data, unseen)
     check_destination(out, inputs=[model, *(chunk.file for chunk in scoring.chunks)])
     with watching("predict", not quiet) as observer:
@@ -189,7 +206,7 @@ def predict(model: str, data: str, out: str, unseen: str, quiet: bool) -> int:
 @click.option("--seed", type=int, default=0, metavar="N", help="Seeds the rows; the true model stays. Default: 0.")
 @QUIET
 def generate(workload: str, out: str, rows: int, seed: int, quiet: bool) -> int:
-    """Write a synthetic dataset: dense or mixed.
+    """Write a synthetic dataset: dense, mixed or two-gaussians.
 
     OUT is a Parquet file if it ends in .parquet, a Zarr store if in .zarr, and else a folder of Parquet files.
     """

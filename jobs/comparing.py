@@ -19,7 +19,7 @@ from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import measure_gap
 from fitonce.pipeline.fitting import Result
 from fitonce.pipeline.held_out import judge
-from fitonce.pipeline.layout import Layout, padded, placed
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.plan import Reserved
 from fitonce.pipeline.problem import NoModel
 from fitonce.pipeline.scan import Observer, Scan
@@ -66,6 +66,8 @@ class _Run:
 
 
 def compare_alone(job: Job, progress: bool) -> Comparison:
+    if job.problem.is_stream:
+        raise InputError(f"The batch solver reads the data again, but {job.problem.name} can be read only once.")
     with job.alone() as share:
         return compare_solvers(job, share, partial(watching, is_shown=progress))
 
@@ -129,7 +131,7 @@ def _comparison(online: _Run, batch: _Run, share: Share, has_traces: bool) -> Co
     traces = {
         solver: [(seconds, _gap_on_the_way(layout, theta, batch.result)) for seconds, layout, theta in run.estimates]
         for solver, run in runs.items()
-        if has_traces
+        if has_traces and run.estimates
     }
     gap = measure_gap(fit.estimate, exact.estimate) if is_alike else math.nan
     peaks = {solver: run.peak_memory for solver, run in runs.items()}
@@ -145,10 +147,7 @@ def warm_up() -> None:
 def _gap_on_the_way(layout: Layout, theta: Floats, result: Result) -> float:
     """A solver's layout only grows, so its last one serves for all its estimates."""
     batch, exact = result.model, result.inference
-    assert layout.centres is not None
-    assert batch.layout.centres is not None
-    theta = placed(padded(theta, layout.size), batch.layout.copy().merge(layout), batch.layout.size).copy()
-    theta[0] += (batch.layout.centres - layout.centres) @ theta[1 : layout.dense_size]
+    theta = batch.layout.translated(layout, theta)
     centres = np.array(exact.reporter.coding.centres)
     return measure_gap(
         replace(exact.estimate, centres=centres, centred=exact.reporter.coefficients(theta)), exact.estimate

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fitonce.jobs.outputs import NO_TIMED_PLOT
-from fitonce.pipeline.families import family_named
 from fitonce.pipeline.held_out import HeldOut
 from fitonce.pipeline.model import Model, finite_or_none
 from fitonce.pipeline.record import USABLE_GAP
@@ -60,7 +59,7 @@ class Comparison:
     def summary(self) -> str:
         """The table that `compare` prints."""
         online, batch = models = self.online, self.batch
-        kept = 0 if family_named(online.family).is_quadratic else min(online.keep_rows or 0, online.rows)
+        kept = 0 if online.definition().is_quadratic else min(online.keep_rows or 0, online.rows)
         table = [
             ["", "online", "batch"],
             ["Seconds", *(f"{model.seconds:.2f}" for model in models)],
@@ -96,7 +95,11 @@ class Comparison:
         from fitonce.jobs.plot import draw_traces
 
         if not self.traces:
-            raise InputError(NO_TIMED_PLOT if self.held_out else "There is no exact fit to draw the gaps from.")
+            raise InputError(
+                NO_TIMED_PLOT
+                if self.held_out
+                else "There are no gaps to draw: they need a whole batch fit of a linear predictor."
+            )
         draw_traces(
             self.traces, {model.solver: model.passes for model in (self.online, self.batch)}, self.online.formula, path
         )

@@ -12,14 +12,16 @@ from fitonce.cluster.errors import ClusterError, Exhausted
 from fitonce.cluster.machine import usable_cores, usable_memory
 from fitonce.cluster.pool import Pool
 from fitonce.cluster.share import Share, sole_share
+from fitonce.jobs import streaming
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.budget import Budget
-from fitonce.pipeline.families import family_named
+from fitonce.pipeline.families import chosen_family
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.fitting import Fitting, Outcomes, Result
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.formula_parser import parse_formula
+from fitonce.pipeline.held_out import Predictor
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, choose_sizes, make_plan
 from fitonce.pipeline.problem import Cost, Problem
@@ -28,6 +30,7 @@ from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
 from fitonce.storage.order import shuffled
 from fitonce.storage.source import Chunk, Source
+from fitonce.storage.stream import StreamChunk
 from fitonce.storage.units import parse_size
 
 
@@ -36,12 +39,13 @@ class Job:
 
     def __init__(self, data: object, formula: str, options: Options, opener: Callable[..., Source] = open_source):
         self.source = source = opener(data)
+        streaming.limit(source, options)
         parsed = parse_formula(formula, source, options.weights, options.offset)
         chunks = source.chunks(used_columns(parsed.factors))
         if not chunks:
             raise InputError(f"{source.name} holds no rows.")
         self.options = options
-        self.problem = Problem(source.name, chunks, parsed, Cost(family_named(options.family), float(options.l2)))
+        self.problem = Problem(source.name, chunks, parsed, Cost(chosen_family(options.family), float(options.l2)))
         threads = int(options.threads or max(usable_cores(), options.workers or 1))
         workers = int(options.workers or threads) if options.cluster == "local" else 0
         if workers > threads:
@@ -56,7 +60,7 @@ class Job:
 
     def sizes(self, solver: str, problem: Problem | None = None) -> Sizes:
         keep_rows = self.options.keep_rows and int(self.options.keep_rows)
-        return choose_sizes(problem or self.problem, self._budget, keep_rows, solver == "online")
+        return choose_sizes(problem or self.problem, self._budget, keep_rows, solver != "batch")
 
     @cached_property
     def own_sizes(self) -> Sizes:
@@ -93,20 +97,33 @@ class Job:
         observer: Observer,
         reserved: Reserved | None = None,
         chunks: Sequence[Chunk] | None = None,
+        start: Predictor | None = None,
     ) -> Result:
         """Fit all rows or these chunks, for as long as the options allow."""
         problem = replace(self.problem, chunks=chunks) if chunks else self.problem
-        sizes, stint = self.sizes(solver, problem), share.stint(self.options.seconds)
+        sizes = self.sizes(solver, problem)
         fit = self.as_fit(solver, sizes, reserved or make_plan(problem, self._budget, sizes).room, problem)
+        if isinstance(stream := problem.chunks[0], StreamChunk):
+            with streaming.flowing(stream, self.options) as windows:
+                result = _only_result(fit, Scan([stream], sizes.cuts, share.stint(), observer, stream=windows))
+            return replace(result, model=streaming.with_ending(result.model, stream.source))
+        stint = share.stint(self.options.seconds)
         scan = Scan(shuffled(problem.chunks, fit.seed), sizes.cuts, stint, observer, stint.deadline)
-        ((_, outcome),) = within_budget(Fitting({"fit": fit}, scan))
-        if isinstance(outcome, InputError):
-            raise outcome
-        return outcome
+        return _only_result(replace(fit, start=start), scan)
 
     def as_fit(self, solver: str, sizes: Sizes, room: Room | Reserved, problem: Problem | None = None) -> Fit:
-        passes = None if self.options.passes == "auto" else int(self.options.passes)
-        return Fit(problem or self.problem, solver, passes, int(self.options.seed), sizes.keep_rows, room)
+        options, problem = self.options, problem or self.problem
+        unasked = 1 if problem.is_stream or solver == "stochastic" else None
+        passes = unasked if options.passes == "auto" else int(options.passes)
+        rule = options.scaling, float(options.gain)
+        return Fit(problem, solver, passes, int(options.seed), sizes.keep_rows, room, *rule)
+
+
+def _only_result(fit: Fit, scan: Scan) -> Result:
+    ((_, outcome),) = within_budget(Fitting({"fit": fit}, scan))
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
 
 
 def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) -> Outcomes:
@@ -124,7 +141,9 @@ def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) 
 
 def check_workers(pool: Pool, chunks: Sequence[Chunk]) -> None:
     pool.check_versions()
-    for chunk in {chunk.file: chunk for chunk in (chunks[0], chunks[-1])}.values():
+    for chunk in {
+        chunk.file: chunk for chunk in (chunks[0], chunks[-1]) if not isinstance(chunk, StreamChunk)
+    }.values():
         for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
             if answer is not True:
                 cause = f" ({answer})" if isinstance(answer, Exception) else ""

@@ -11,8 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from fitonce.pipeline.scan import Observer
+from fitonce.storage.source import ENDLESS
 
 _SECONDS_BETWEEN_LINES = 10
+_MOST_TASKS = 1 << 15  # That are remembered, since a stream has no last one.
 
 
 class ProgressBar(Observer):
@@ -50,7 +52,9 @@ class ProgressBar(Observer):
             print(reason, file=sys.stderr)
         with self._lock:
             self._begin(f"{self._label}, pass {number}", rows)
-            self._bar.update(self._line, description=self._title, total=rows, completed=0, status="")
+            self._bar.update(
+                self._line, description=self._title, total=None if rows == ENDLESS else rows, completed=0, status=""
+            )
 
     def rows_read(self, task: int, rows: int) -> None:
         with self._lock:
@@ -58,11 +62,14 @@ class ProgressBar(Observer):
             if more <= 0:
                 return
             self._by_task[task] = rows
+            self._by_task.pop(task - _MOST_TASKS, None)
             self._done += more
             now = time.monotonic()
             rate = self._done / max(now - self._started, 1e-6)
-            left = timedelta(seconds=round((self._rows - self._done) / rate))
-            status = f"{self._done:,} of {self._rows:,} rows, {rate:,.0f} rows/s, {left} left"
+            status = f"{self._done:,} rows, {rate:,.0f} rows/s"
+            if self._rows != ENDLESS:
+                left = timedelta(seconds=round((self._rows - self._done) / rate))
+                status = f"{self._done:,} of {self._rows:,} rows, {rate:,.0f} rows/s, {left} left"
             self._bar.update(self._line, completed=self._done, status=status)
             if not self._console.is_terminal and (
                 now - self._printed > _SECONDS_BETWEEN_LINES or self._done == self._rows

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,12 @@ CHUNK_ROWS = 125_000
 _MODEL_SEED = (
     2003  # The true model is the same whatever the seed of the rows, so that a second file can test the first.
 )
+
+
+class Workload(Protocol):
+    arguments: str  # Of `fit`, after the data.
+
+    def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]: ...
 
 
 class Dense:
@@ -66,7 +72,25 @@ class Mixed:
         return columns | {"exposure": exposure, "y": random.poisson(exposure * np.exp(eta)).astype(np.int32)}
 
 
-WORKLOADS: dict[str, Callable[[], Dense | Mixed]] = {"dense": Dense, "mixed": Mixed}
+class TwoGaussians:
+    """Two Gaussian classes in 20 dimensions, labelled −1 and 1, which the best rule confuses in 5% of the rows."""
+
+    arguments = "'y ~ .' --family tanh-unit"
+
+    def __init__(self) -> None:
+        random = np.random.default_rng(_MODEL_SEED)
+        rotation, _ = np.linalg.qr(random.normal(size=(20, 20)))
+        self._mixing = rotation * np.sqrt(np.geomspace(0.1, 2, 20))
+        direction = random.normal(size=(20, 1))
+        self._centre = 1.645 * direction / np.linalg.norm(direction)
+
+    def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
+        y = 2 * random.integers(2, size=rows, dtype=np.int8) - 1
+        x = self._mixing @ (random.standard_normal((20, rows)) + self._centre * y)
+        return {f"x{j}": x[j].astype(np.float32) for j in range(20)} | {"y": y}
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {"dense": Dense, "mixed": Mixed, "two-gaussians": TwoGaussians}
 
 
 def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int = 0, progress: bool = False) -> None:
@@ -79,7 +103,7 @@ def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise InputError(f"{out} exists already. Remove it, or choose another name.")
 
-    def draw(model: Dense | Mixed, start: int) -> pa.Table:
+    def draw(model: Workload, start: int) -> pa.Table:
         return pa.table(model.draw(np.random.default_rng([seed, start]), min(CHUNK_ROWS, rows - start)))
 
     with (

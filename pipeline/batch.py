@@ -9,18 +9,18 @@ from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
 from fitonce.pipeline.expected import Expected
-from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.families.base import Family, Terms
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
-from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
+from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start, scalar_rule
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Cursor, OutOfTime, Pace, Scan, Task, one_blas_thread
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.source import Meter
 
-_TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
-_MOST_STEPS = 100
+TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
+RULES = {"hessian": (batch_rule, 100), "scalar": (scalar_rule, 1000)}  # By Φ, with the most steps.
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def _sum_task(request: _Request, task: Task) -> tuple[Layout, Sums]:
 def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
     """Each row expanded where it would be fitted alone. This needs no θ, so levels can be learned meanwhile."""
     eta = family.guess(rows.target)
-    terms = family.weighted_terms(rows.target, eta, rows.weight)
+    if family.is_likelihood:
+        terms = family.weighted_terms(rows.target, eta, rows.weight)
+    else:  # Such a loss may be flat there, so the start is that of least squares.
+        terms = Terms(np.zeros(len(rows)), np.zeros(len(rows)), rows.weight)
     slope_at_zero = terms.slope + terms.curvature * (rows.offset - eta)
     return Quadratic.of_rows(rows.design, terms._replace(slope=slope_at_zero), np.zeros(size))
 
@@ -91,6 +94,7 @@ def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
 class BatchSolver:
     def __init__(self, fit: Fit, scan: Scan, state: BatchState) -> None:
         self._problem, self._room, self._scan, self._state = fit.problem, fit.room, scan, state
+        self._start, (self._rule, self._most_steps) = fit.start, RULES[fit.scaling]
         self._unfinished: tuple[Layout, Sums] | None = None  # From the task that met the deadline.
 
     def solve(self) -> Solution:
@@ -98,7 +102,7 @@ class BatchSolver:
         first = state.first = state.first or self._read(None)
         tally, structure, penalty = first.tally, first.loss.hessian, cost.penalty(state.layout.size)
         theta, basis, pure = self._outset(first)
-        read = Remembered(self._sums_at)
+        read, free, is_newton = Remembered(self._sums_at), basis & (pure == 0), self._rule is batch_rule
 
         def objective(theta: Floats) -> Quadratic:
             if read(theta).tally.rows != tally.rows:
@@ -109,15 +113,17 @@ class BatchSolver:
             state.accepted = read(step.local.point)
             observer.estimated(state.layout, step.end)
             dispersion = cost.dispersion(2 * step.local.value, tally.rows, tally)
-            if cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
+            if not is_newton:  # Only Newton's step tells how far there is to go.
+                step = batch_rule(step.local, free)
+            elif cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
                 return step.decrement <= dispersion * tally.rows / 2
-            is_small = step.decrement <= _TOLERANCE * dispersion
+            is_small = step.decrement <= TOLERANCE * dispersion
             return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
         theta = state.accepted.loss.point if state.accepted else theta
         observer.estimated(state.layout, theta)
         start = finite_start(objective, theta, separation.PUSH * pure)
-        step, is_converged = descend(objective, start, basis & (pure == 0), is_done, _MOST_STEPS)
+        step, is_converged = descend(objective, start, free, is_done, self._most_steps, self._rule)
         last = read(step.local.point)
         last = replace(last, loss=last.loss.at(step.end)) if is_converged else last
         return self._solution(first, last, basis, pure, is_converged)
@@ -132,7 +138,8 @@ class BatchSolver:
             first = state.reading.sums
         theta, basis, pure = self._outset(first)
         rough = replace(first.loss.at(theta), value=np.nan, gradient=np.full(len(theta), np.nan))
-        last = state.accepted or Sums(first.tally, rough, Expected(np.nan, first.loss.hessian))
+        noise = np.zeros((0, 0)) if self._problem.cost.family.is_likelihood else first.loss.hessian
+        last = state.accepted or Sums(first.tally, rough, Expected(np.nan, first.loss.hessian, noise))
         return self._solution(first, last, basis, pure, is_converged=False)
 
     def _outset(self, first: Sums) -> tuple[Floats, Mask, Floats]:
@@ -142,7 +149,11 @@ class BatchSolver:
         rough = finite_start(lambda _: first.loss.with_ridge(cost.penalty(layout.size)), *[first.loss.point] * 2)
         pure = separation.pure_cells(cost, first.tally, layout)
         basis = separation.basis(cost, layout, first.loss.hessian, pure)
-        return batch_rule(rough, basis).end + separation.PUSH * pure, basis, pure
+        if self._start:
+            return layout.translated(*self._start), basis, pure
+        # The first guess is a Newton step, which another rule may take for the intercept alone.
+        guessed = basis if self._rule is batch_rule else basis & (np.arange(layout.size) == 0)
+        return batch_rule(rough, guessed).end + separation.PUSH * pure, basis, pure
 
     def _solution(self, first: Sums, last: Sums, basis: Mask, pure: Floats, is_converged: bool) -> Solution:
         can_separate = basis & (pure == 0) & self._problem.cost.can_separate

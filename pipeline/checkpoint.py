@@ -25,6 +25,7 @@ from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.sample import Sample
 from fitonce.pipeline.online.solver import Member, OnlineState
+from fitonce.pipeline.online.stepper import Stepper
 from fitonce.pipeline.problem import Cost, Problem, Solution
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Cursor
@@ -34,8 +35,8 @@ from fitonce.storage.errors import InputError, reading
 from fitonce.storage.source import Meter
 
 FORMAT = "fitonce checkpoint"
-VERSION = 1
-_OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Cursor, Solution)
+VERSION = 2  # Version 1 lacks the fields `noise`, `stepper` and `reported`.
+_OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
 _OF_ROWS = (Design, Rows, Layout, Quadratic, Expected, Tally, Meter)
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}
 

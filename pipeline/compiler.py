@@ -1,9 +1,15 @@
 """The one way in which loops are compiled."""
 
+import ctypes
+import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,3 +24,51 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # There is no folder to cache in.
         return cast(Function, numba.njit(**options)(function))
+
+
+class Callback(NamedTuple):
+    address: int  # Of void f(double y, double eta, double *slope_and_curvature).
+    owner: object  # The address is valid while this lives.
+
+
+@lru_cache(maxsize=16)
+def row_callback(function: Callable[[Any, Any], tuple[Any, ...]]) -> Callback:
+    """A family's row function, for compiled loops. They take it by address, and so are compiled once for all families.
+
+    A function that numba cannot compile is called in Python, which is some tens of times slower.
+    """
+    double = numba.float64
+    try:
+        inner = numba.njit(getattr(function, "py_func", function), error_model="numpy")
+
+        def write(y: float, eta: float, out: Any) -> None:
+            terms = inner(y, eta)
+            out[0], out[1] = terms[-2], terms[-1]
+
+        with warnings.catch_warnings(action="ignore"):
+            native = numba.cfunc(numba.void(double, double, numba.types.CPointer(double)))(write)
+        return Callback(native.address, native)
+    except Exception:  # numba has no one class for what it cannot do.
+
+        def slow(y: float, eta: float, out: Any) -> None:
+            out[0] = np.nan  # Stands if the function raises.
+            with np.errstate(all="ignore"):
+                *_, slope, curvature = function(np.array([y]), np.array([eta]))
+            out[0], out[1] = np.ravel(slope)[0], np.ravel(curvature)[0]
+
+        foreign = ctypes.CFUNCTYPE(None, ctypes.c_double, ctypes.c_double, ctypes.POINTER(ctypes.c_double))(slow)
+        return Callback(ctypes.cast(foreign, ctypes.c_void_p).value or 0, foreign)
+
+
+def _call_row_function(_typing_context: Any, address: Any, y: Any, eta: Any, out: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        kind = ir.FunctionType(ir.VoidType(), [double, double, double.as_pointer()])
+        target = builder.inttoptr(arguments[0], kind.as_pointer())
+        builder.call(target, [*arguments[1:3], builder.inttoptr(arguments[3], double.as_pointer())])
+        return context.get_dummy_value()
+
+    return numba.void(address, numba.float64, numba.float64, out), generate
+
+
+call_row_function = intrinsic(_call_row_function)

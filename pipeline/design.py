@@ -86,6 +86,27 @@ class Design:
             typical[codes] = np.minimum(typical[codes], median(values[::stride]))
         return typical
 
+    def mean_squares(self, size: int) -> Floats:
+        """Of each column's entries; for a cell, in its own rows."""
+        squares = np.ones(size)
+        for position, (column, centre) in enumerate(zip(self.dense, self.centres, strict=True), start=1):
+            squares[position] = np.mean(np.square(column - centre))
+        for codes, values in zip(self.codes, self.values, strict=False):
+            squares[codes] = np.mean(np.square(values))
+        return squares
+
+    def by_row(self) -> tuple[Indices, Floats]:
+        """[row, entry]: the columns in which each row may differ from zero, and its values there."""
+        dense = 1 + len(self.dense)
+        columns: Any = np.empty((self.rows, dense + len(self.codes)), np.uint32)  # Unsigned indices compile best.
+        columns[:, :dense], columns[:, dense:] = np.arange(dense), self.codes.T
+        entries = np.ones(columns.shape)
+        if self.dense:
+            entries[:, 1:dense] = np.array(self.dense).T - self.centres
+        if self.values.size:
+            entries[:, dense:] = self.values.T
+        return columns, entries
+
     def take(self, rows: Indices) -> "Design":
         values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
         return Design(

@@ -12,15 +12,24 @@ from fitonce.pipeline.layout import padded, placed
 
 @dataclass(frozen=True)
 class Expected:
-    """Pearson's statistic and the expected Hessian. Each stays zero for a family whose loss already gives it."""
+    """Pearson's statistic, the expected Hessian, and the gradient's variance G.
+
+    Each stays zero for a family whose loss already gives it.
+    """
 
     pearson: float = 0.0
     information: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    noise: Floats = field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
     def of_rows(cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int) -> "Expected":
+        """`weight` is each row's own, times the number of rows that it stands for."""
         sums = cls()
         with np.errstate(over="ignore", invalid="ignore"):
+            if not family.is_likelihood:  # Without a distribution, the observed Hessian stands for the expected one.
+                loss, slope, curvature = family.exact_terms(rows.target, eta)
+                grams = (rows.design.gram(weight * values, size) for values in (curvature, rows.weight * slope * slope))
+                return cls(2 * float(weight @ loss), *grams)
             if family.has_dispersion and not family.is_quadratic:
                 sums = cls(float(weight @ family.pearson(rows.target, eta)))
             if not family.is_canonical:
@@ -28,8 +37,17 @@ class Expected:
         return sums
 
     def __add__(self, other: "Expected") -> "Expected":
-        size = max(len(self.information), len(other.information))
-        return Expected(self.pearson + other.pearson, padded(self.information, size) + padded(other.information, size))
+        return Expected(
+            self.pearson + other.pearson, _sum(self.information, other.information), _sum(self.noise, other.noise)
+        )
 
     def renumbered(self, places: Indices, size: int) -> "Expected":
-        return Expected(self.pearson, placed(self.information, places, size)) if self.information.size else self
+        matrices = (
+            placed(matrix, places, size) if matrix.size else matrix for matrix in (self.information, self.noise)
+        )
+        return Expected(self.pearson, *matrices)
+
+
+def _sum(first: Floats, second: Floats) -> Floats:
+    size = max(len(first), len(second))
+    return padded(first, size) + padded(second, size)

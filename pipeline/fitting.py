@@ -5,20 +5,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from fitonce.pipeline.batch import BatchSolver, BatchState
+from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.gauss_newton.solver import GaussNewtonSolver, GaussNewtonState
 from fitonce.pipeline.inference import Inference, infer
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.online.solver import OnlineSolver, OnlineState
+from fitonce.pipeline.passes import reason_to_go_on
 from fitonce.pipeline.problem import NoModel, Solution
 from fitonce.pipeline.scan import Cursor, Scan, one_blas_thread
 from fitonce.pipeline.write_up import write_up
 from fitonce.storage.errors import InputError
 
-_GOOD_GAP = 0.002
-_MOST_AUTO_PASSES = 5
-
-State = OnlineState | BatchState
+State = OnlineState | BatchState | GaussNewtonState
 
 
 class TooEarly(NoModel):
@@ -35,19 +35,23 @@ Outcomes = Iterator[tuple[str, Result | InputError]]  # By the fit's name.
 
 
 class Fitting:
-    """One batch fit, or any number of online fits with one seed, from their start or from a saved state."""
+    """One fit, or several online ones of linear predictors with one seed, from their start or from a saved state."""
 
     def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: State | None = None) -> None:
-        self._fits, self._scan = fits, scan
+        self._fits = fits
         fit = next(iter(fits.values()))
-        if state is None:
-            state = (
-                OnlineState.initial(fits) if fit.solver == "online" else BatchState(Layout.empty(fit.problem.formula))
-            )
-        self._state, self._started = state, time.perf_counter() - state.seconds
-        self._solver = (
-            OnlineSolver(fits, scan, state) if isinstance(state, OnlineState) else BatchSolver(fit, scan, state)
-        )
+        self._solver: OnlineSolver | BatchSolver | GaussNewtonSolver
+        if isinstance(family := fit.problem.cost.family, Nonlinear):
+            state = GaussNewtonState()
+            self._solver = GaussNewtonSolver(fit, family, scan, state)
+        elif fit.solver == "batch":
+            state = state if isinstance(state, BatchState) else BatchState(Layout.empty(fit.problem.formula))
+            self._solver = BatchSolver(fit, scan, state)
+        else:
+            state = state if isinstance(state, OnlineState) else OnlineState.initial(fits)
+            self._solver = OnlineSolver(fits, scan, state)
+        self._state: State = state
+        self._started = time.perf_counter() - state.seconds
 
     @property
     def state(self) -> State:
@@ -57,11 +61,11 @@ class Fitting:
     def outcomes(self) -> Outcomes:
         """Each fit's result or fault, as soon as it is known. A fault in the reading is raised: it is everyone's."""
         with one_blas_thread:
-            if isinstance(self._solver, BatchSolver):
+            if isinstance(self._solver, OnlineSolver):
+                yield from self._passes(self._solver)
+            else:
                 (name,) = self._fits
                 yield name, self._result(name, self._solver.solve())
-            else:
-                yield from self._passes(self._solver)
 
     def best_so_far(self, limit: str) -> Outcomes:
         """Once `outcomes` was stopped by the named limit: a partial model for each fit that it had not yielded."""
@@ -88,7 +92,7 @@ class Fitting:
                 try:
                     solution = solver.solution(name)
                     outcome = self._result(name, solution)
-                    if cause := _reason_to_go_on(self._fits[name], state.passes, solution, outcome.inference):
+                    if cause := reason_to_go_on(self._fits[name], state.passes, solution, outcome.inference):
                         reason = cause if len(self._fits) == 1 else f"{name}: {cause}"
                         solver.refine(name, solution)
                         continue
@@ -103,15 +107,3 @@ class Fitting:
         inference, state = infer(solution, fit.problem.cost), self.state
         model = write_up(fit, solution, inference, state.passes, state.bytes_read, state.seconds, limit)
         return Result(model, inference)
-
-
-def _reason_to_go_on(fit: Fit, passes: int, solution: Solution, inference: Inference) -> str:
-    if fit.passes is not None:
-        return f"Pass {passes + 1} of {fit.passes}." if passes < fit.passes else ""
-    if passes >= _MOST_AUTO_PASSES:
-        return ""
-    if not inference.estimated_gap <= _GOOD_GAP:
-        return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
-    if not solution.is_separation_sure:
-        return "Some coefficients look separated in the kept sample: reading the data again to make sure."
-    return ""

@@ -1,4 +1,4 @@
-"""How well two models predict rows that neither was fitted to."""
+"""How well some fits of one formula predict the rows of a scan."""
 
 import math
 from collections.abc import Sequence
@@ -8,50 +8,72 @@ import numpy as np
 
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.encoder import Encoder
-from fitonce.pipeline.families import family_named
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.layout import Layout, padded
+from fitonce.pipeline.gauss_newton.tangent import outputs_of
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.scan import Cursor, Pace, Scan, Task, one_blas_thread
 from fitonce.storage.source import Meter
+
+Predictor = tuple[Layout, Floats]
 
 _MOST_COLUMNS = 1 << 30  # No matrix is made here, so levels cost next to nothing.
 
 
 @dataclass(frozen=True)
+class Scores:
+    rows: int
+    deviances: Floats  # Each fit's mean for a row, weights included.
+    errors: Floats  # The standard error of each one's difference from the first.
+
+
+@dataclass(frozen=True)
 class HeldOut:
     rows: int
-    deviances: tuple[float, float]  # Each model's mean for a row, weights included.
-    difference_error: float  # The standard error of the difference between the two.
+    deviances: tuple[float, float]
+    difference_error: float
 
 
 def judge(models: tuple[Model, Model], scan: Scan) -> HeldOut:
-    """A level that a model never saw adds nothing to its predictor, so both are judged on every row."""
+    scores = score(models[0].definition(), [(model.layout, model.theta) for model in models], scan)
+    return HeldOut(scores.rows, (float(scores.deviances[0]), float(scores.deviances[1])), float(scores.errors[1]))
+
+
+def score(family: Family, predictors: Sequence[Predictor], scan: Scan) -> Scores:
+    """A level that a fit never saw adds nothing to its predictor, so all are judged on every row."""
     cursor = Cursor()
     cursor.begin_round(scan.chunks, scan.rows, scan.rows // 16)
-    predictors = [(replace(model.layout, most_columns=_MOST_COLUMNS), model.theta) for model in models]
-    request = family_named(models[0].family), predictors, scan.pace
-    rows, first, second, squares = sum(
-        scan.executor.map(_sums, request, cursor.pending(scan.chunks)), np.zeros(4)
-    ).tolist()
+    sums = np.zeros((3, len(predictors)))
+    for part, bytes_read in scan.executor.map(_sums, (family, predictors, scan.pace), cursor.pending(scan.chunks)):
+        sums += part
+        scan.observer.advanced(bytes_read)
+    rows, (totals, squares) = int(sums[0, 0]), sums[1:]
     if rows < 2:
-        return HeldOut(int(rows), (math.nan, math.nan), math.nan)
-    variance = (squares - (first - second) * (first - second) / rows) / (rows - 1)
-    return HeldOut(int(rows), (first / rows, second / rows), math.sqrt(max(variance, 0.0) / rows))
+        return Scores(rows, totals * math.nan, totals * math.nan)
+    with np.errstate(over="ignore", invalid="ignore"):
+        variances = (squares - np.square(totals - totals[0]) / rows) / (rows - 1)
+        return Scores(rows, totals / rows, np.sqrt(np.maximum(variances, 0.0) / rows))
 
 
 @one_blas_thread
-def _sums(request: tuple[Family, Sequence[tuple[Layout, Floats]], Pace], task: Task) -> Floats:
-    (family, predictors, pace), sums, meter = request, np.zeros(4), Meter()
-    encoders = [(Encoder(layout.copy(), family, meter), theta) for layout, theta in predictors]
+def _sums(request: tuple[Family, Sequence[Predictor], Pace], task: Task) -> tuple[Floats, int]:
+    """By fit: the rows, their deviance, and the squares of its differences from the first fit's."""
+    (family, predictors, pace), meter = request, Meter()
+    sums = np.zeros((3, len(predictors)))
+    encoders = {
+        id(layout): Encoder(replace(layout.copy(), most_columns=_MOST_COLUMNS), family, meter)
+        for layout, _ in predictors
+    }
     for batches in task.blocks(pace, meter):
-        deviances = []
-        for encoder, theta in encoders:
-            if (rows := encoder.encode(batches)) is not None:
-                eta = rows.predictor(padded(theta, encoder.layout.size))
-                deviances.append(2 * family.weighted_terms(rows.target, eta, rows.weight).loss)
-        if deviances:
-            first, second = deviances
+        encoded = first = rows = None
+        for position, (layout, theta) in enumerate(predictors):
+            if (encoder := encoders[id(layout)]) is not encoded:  # Neighbours with one layout share its rows.
+                encoded, rows = encoder, encoder.encode(batches)
+            if rows is None:
+                break
+            eta = outputs_of(family, encoder.layout, theta, rows.design) + rows.offset
+            deviance = 2 * family.weighted_terms(rows.target, eta, rows.weight).loss
+            first = deviance if first is None else first
             with np.errstate(over="ignore", invalid="ignore"):
-                sums += len(first), first.sum(), second.sum(), np.square(first - second).sum()
-    return sums
+                sums[:, position] += len(rows), deviance.sum(), np.square(deviance - first).sum()
+    return sums, meter.bytes_read

@@ -7,11 +7,12 @@ import scipy.linalg
 
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.coding import Coding, reported_coding
-from fitonce.pipeline.curvature import FullCurvature, independent
+from fitonce.pipeline.curvature import FullCurvature, NotConvexError, independent
 from fitonce.pipeline.estimate import Estimate
-from fitonce.pipeline.problem import Cost, Solution
+from fitonce.pipeline.problem import Cost, NoModel, Solution
 
 _INVOLVED = 1e-4  # A coefficient's part in a separated direction, from which on it has no finite estimate.
+_LEAST_NOISE = 1e-9  # A level of one row is fitted exactly, and would leave G singular.
 
 
 class Reporter:
@@ -50,8 +51,11 @@ class Inference:
 
 
 def infer(solution: Solution, cost: Cost) -> Inference:
-    """Standard errors as in R's glm: from the expected information, times Pearson's dispersion if there is one."""
-    family, loss, tally = cost.family, solution.loss, solution.tally
+    """Standard errors as in R's glm: from the expected information, times Pearson's dispersion if there is one.
+
+    For a loss that is no likelihood they are the sandwich's.
+    """
+    family, loss, tally = cost.family, solution.answer, solution.tally
     reporter = Reporter(solution, cost)
     coding, penalty = reporter.coding, cost.penalty(solution.layout.size)
     beta = reporter.coefficients(loss.point)
@@ -60,13 +64,14 @@ def infer(solution: Solution, cost: Cost) -> Inference:
     counted = reporter.is_estimable & ~_pivots(directions * scale[:, np.newaxis])
 
     information = loss.hessian if family.is_canonical else solution.expected.information
-    inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
-    pearson = max(2 * loss.value, 0.0) if family.is_quadratic else solution.expected.pearson
+    inverse, covariance = _covariances(reporter, information, penalty, solution.expected.noise, counted)
+    pearson = max(2 * solution.loss.value, 0.0) if family.is_quadratic else solution.expected.pearson
     degrees = tally.rows - int(reporter.is_estimable.sum())
-    dispersion = 1.0 if not family.has_dispersion else pearson / degrees if degrees > 0 else np.nan
+    is_scaled = family.has_dispersion and family.is_likelihood
+    dispersion = np.nan if family.has_dispersion and degrees <= 0 else pearson / degrees if is_scaled else 1.0
 
     theta = coding.matrix @ beta
-    estimate = _estimate(coding, beta, inverse * dispersion, directions, scale, ~reporter.is_estimable)
+    estimate = _estimate(coding, beta, covariance * dispersion, directions, scale, ~reporter.is_estimable)
 
     # The gap is E[eᵀH⁻¹e] / p for the error e of the gradient: what the solver left, and the sample's noise.
     gradient = coding.matrix.T @ (loss.gradient + penalty * loss.point)
@@ -82,8 +87,30 @@ def infer(solution: Solution, cost: Cost) -> Inference:
         # Under a separated reference level, contrasts count that have no error to show. They must not dilute the rest.
         among_shown = np.vdot(FullCurvature(inverse, shown).inverse(), inverse @ error @ inverse)
         gap = max(gap, float(among_shown / shown.sum()))
-    gap /= cost.dispersion(pearson, degrees, tally)
+    gap /= cost.dispersion(pearson, degrees, tally) if family.is_likelihood else 1.0
     return Inference(reporter, estimate, theta, dispersion, gap)
+
+
+def _covariances(
+    reporter: Reporter, information: Floats, penalty: Floats, noise: Floats, counted: Mask
+) -> tuple[Floats, Floats]:
+    """The inverse of the gradient's variance G, and the estimate's covariance H⁻¹GH⁻¹. For a likelihood G is H."""
+    try:
+        inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
+        if not noise.size:
+            return inverse, inverse
+        # The penalty counts in G as it does for a likelihood, at the scale that the rows have.
+        noise, information = reporter.matrix(noise), reporter.matrix(information)
+        scale = max(float(np.vdot(inverse, noise) / (np.vdot(inverse, information) or 1.0)), 1e-200)
+        noise += scale * (reporter.matrix(np.diag(penalty)) + _LEAST_NOISE * information)
+        return FullCurvature(noise, counted).inverse(), inverse @ noise @ inverse
+    except NotConvexError:
+        if not noise.size:
+            raise
+        raise NoModel(
+            "The fit ended where the loss does not curve upwards in every direction, so it has no standard errors. "
+            "Try --solver batch, another start, or a penalty such as --l2 1."
+        ) from None
 
 
 def _orthonormal(directions: Floats, gram: Floats) -> Floats:

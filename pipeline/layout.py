@@ -90,6 +90,16 @@ class Layout:
             places[list(columns.values())] = self.register(term, list(columns))
         return places
 
+    def translated(self, other: "Layout", theta: Floats) -> Floats:
+        """Coefficients of another layout of this formula, in this one's columns and centres. New cells get zero."""
+        assert self.centres is not None
+        assert other.centres is not None
+        wider = replace(self.copy(), most_columns=self.size + other.size)
+        places = wider.merge(other)
+        theta = placed(padded(theta, other.size), places, wider.size)[: self.size].copy()
+        theta[0] += (self.centres - other.centres) @ theta[1 : self.dense_size]
+        return theta
+
 
 def placed(values: Floats, places: Indices, size: int) -> Floats:
     """A vector or square matrix over some columns, spread out over `size` columns with zeros in the others."""

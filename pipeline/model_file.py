@@ -12,6 +12,7 @@ from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.expression import FUNCTIONS, Call, Column, Constant, Expression
 from fitonce.pipeline.families import family_named
+from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.formula import Factor, Formula, Term
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.record import Record
@@ -19,7 +20,7 @@ from fitonce.storage.atomic import replacing
 from fitonce.storage.errors import InputError, reading
 
 FORMAT = "fitonce model"
-VERSION = 2  # Version 1 lacks the record's `partial`.
+VERSION = 3  # Version 2 lacks the record's `scaling`, `gain` and `errors`, and version 1 `partial` too.
 _MAY_BE_NAN = ("deviance", "dispersion", "estimated_gap")
 
 
@@ -74,7 +75,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats
             )
         facts = document["record"]
         record = Record(**facts | {key: np.nan for key in _MAY_BE_NAN if facts[key] is None})
-        family_named(record.family)
+        if not record.family.startswith(OWN):
+            family_named(record.family)
         covariance = np.lib.format.read_array(archive.open("covariance.npy"), allow_pickle=False)
         formula = _formula_from_json(document["formula"], record.formula)
         return (

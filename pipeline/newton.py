@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.curvature import FullCurvature
+from fitonce.pipeline.curvature import FullCurvature, equilibrated
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.storage.errors import InputError
 
@@ -23,14 +23,14 @@ _EXPONENTIAL_SLOPE = 0.33
 
 @dataclass(frozen=True)
 class Step:
-    """The objective around a point, and Newton's step from there."""
+    """The objective around a point, and a rule's step from there."""
 
     local: Quadratic
     move: Floats
 
     @property
     def decrement(self) -> float:
-        """gᵀH⁻¹g: twice the fall that the step promises."""
+        """gᵀΦg. For Newton's step: twice the fall that the step promises."""
         return -float(self.local.gradient @ self.move)
 
     @property
@@ -59,18 +59,32 @@ def batch_rule(cost: Quadratic, free: Mask) -> Step:
     return Step(cost, -FullCurvature(cost.hessian, free).solve(cost.gradient))
 
 
+def scalar_rule(cost: Quadratic, free: Mask) -> Step:
+    """Equation 2 with a scalar Φₖ: one over the Hessian's largest eigenvalue, with its diagonal scaled to 1."""
+    columns, move = np.flatnonzero(free), np.zeros(len(free))
+    if len(columns):
+        scaled, scale = equilibrated(cost.hessian, columns)
+        move[columns] = -cost.gradient[columns] / scale / scale / max(1.0, np.linalg.eigvalsh(scaled)[-1])
+    return Step(cost, move)
+
+
 def descend(
-    objective: Objective, start: Quadratic, free: Mask, is_done: Callable[[Step], bool], most_steps: int
+    objective: Objective,
+    start: Quadratic,
+    free: Mask,
+    is_done: Callable[[Step], bool],
+    most_steps: int,
+    rule: Callable[[Quadratic, Mask], Step] = batch_rule,
 ) -> tuple[Step, bool]:
     """Minimise from the objective's value at a start. Returns the last step, not taken, and whether it was done."""
-    step = batch_rule(start, free)
+    step = rule(start, free)
     for _ in range(most_steps):
         if is_done(step):
             return step, True
-        lower = _search(objective, step)
+        lower = _search(objective, step, may_stretch=rule is batch_rule)
         if lower is None:
             return step, False
-        step = batch_rule(lower, free)
+        step = rule(lower, free)
     return step, is_done(step)
 
 
@@ -86,7 +100,7 @@ def finite_start(objective: Objective, point: Floats, refuge: Floats) -> Quadrat
     )
 
 
-def _search(objective: Objective, step: Step) -> Quadratic | None:
+def _search(objective: Objective, step: Step, may_stretch: bool) -> Quadratic | None:
     here, decrement = step.local, step.decrement
     if not 0 < decrement < np.inf:
         return None
@@ -102,7 +116,7 @@ def _search(objective: Objective, step: Step) -> Quadratic | None:
             is_lower = True
         if is_lower:
             is_exponential = length == 1 and trial.gradient @ step.move < -_EXPONENTIAL_SLOPE * decrement
-            return _stretch(objective, step, trial) if is_exponential else trial
+            return _stretch(objective, step, trial) if is_exponential and may_stretch else trial
         length *= 0.4 if np.isfinite(fall) else 0.05
     return None
 

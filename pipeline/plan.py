@@ -7,16 +7,19 @@ alone. The budget sets the default of `keep_rows`, the tasks that run at once, a
 import math
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from fitonce.pipeline.budget import Budget
+from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.formula import used_columns
+from fitonce.pipeline.gauss_newton.tangent import Tangents
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import open_bytes
+from fitonce.storage.stream import WINDOW_CHUNKS, StreamChunk
 from fitonce.storage.units import MIB, format_size
 
 _SAMPLE_BYTES = 16 * MIB
@@ -25,6 +28,8 @@ _MOST_BLOCK_ROWS = 1 << 17
 _MOST_LANES = 16
 _MOST_TASKS = 1 << 14  # In a calm pass. Each costs the scheduler and the coordinator some milliseconds.
 _OPENING_ROWS = 1 << 20  # The first task runs alone, so it mixes no more chunks than hold about this many rows.
+_TASKS_PER_WINDOW = 4
+_GRADIENT_COPIES = 5
 _LEAST_DEFAULT_KEEP_ROWS = 1000
 _FEWEST_KEEP_ROWS = 100  # From fewer, the estimated gap cannot be trusted.
 _ROOM_FOR_LEVELS = 100  # Cells yet to be found, which a budget must hold before it is spent on more threads.
@@ -56,6 +61,7 @@ class Footprint:
     block: int
     lane: int
     travels: bool  # Whether tasks and results pass between processes, and so are in both for a while.
+    stream: int = 0  # The windows of a stream that are at hand.
 
     def task(self, lanes: int, columns: Sequence[int]) -> int:
         matrices = [8 * count**2 for count in columns]
@@ -65,7 +71,7 @@ class Footprint:
     def needed(self, tasks: int, lanes: int, columns: Sequence[int]) -> int:
         """With so many columns in each fit. The fits take turns, so only the largest one's working copies count."""
         matrices = [8 * count**2 for count in columns]
-        held = _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
+        held = self.stream + _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
         return held + max(tasks * self.task(lanes, columns), _MATRICES_TO_FINISH * max(matrices))
 
 
@@ -132,7 +138,6 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    sizes: Sizes
     threads: int
     room: Room
 
@@ -144,7 +149,7 @@ def make_plan(problem: Problem, budget: Budget, sizes: Sizes) -> Plan:
     if (need := room.needed(1, sizes.cuts.lanes, columns)) > budget.memory:
         kept = min(sizes.keep_rows, problem.rows) if any(sizes.footprint.samples) else 0
         raise _too_small(budget, need, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
-    return Plan(sizes, max(budget.processes, room.tasks_at_once(1, columns)), room)
+    return Plan(max(budget.processes, room.tasks_at_once(1, columns)), room)
 
 
 def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Sizes:
@@ -174,9 +179,15 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
     )
-    return Sizes(
-        keep_rows, cuts, Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
-    )
+    footprint = Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
+    if isinstance(stream := problem.chunks[0], StreamChunk):  # One window is fitted, and the next one gathered.
+        cuts = Cuts(block_rows, WINDOW_CHUNKS * stream.piece_rows // _TASKS_PER_WINDOW, *[WINDOW_CHUNKS] * 2)
+        footprint = replace(footprint, stream=2 * stream.window_bytes)
+    if isinstance(problem.cost.family, Nonlinear):  # Each row comes with its gradient, in several copies.
+        gradient = 8 * len(Tangents(problem.cost.family, formula).start)
+        block = block_bytes + min(block_rows, rows) * (2 * row_bytes + _GRADIENT_COPIES * gradient)
+        footprint = replace(footprint, samples=(sample_bytes + kept * gradient,), block=block)
+    return Sizes(keep_rows, cuts, footprint)
 
 
 def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:

@@ -11,6 +11,7 @@ from fitonce.pipeline.encoder import build_design
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.formula import Binder, used_columns
 from fitonce.pipeline.frame import Cell, Frame
+from fitonce.pipeline.gauss_newton.tangent import outputs_of
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError
@@ -85,7 +86,10 @@ class Scoring:
                         f"{term.name} is {':'.join(map(repr, cells[local_codes[row]]))} in {frame.place(row)}, a level "
                         "that the model never saw. Pass --unseen null or --unseen reference to go on."
                     )
-        eta = design.times(np.append(self.theta, np.nan if self.policy == "null" else 0.0))
+        if formula.categorical_terms:
+            eta = design.times(np.append(self.theta, np.nan if self.policy == "null" else 0.0))
+        else:
+            eta = outputs_of(self.family, self.layout, self.theta, design)
         if formula.offset:
             offset = frame.raw_numbers(formula.offset)
             is_unexposed = (offset == -np.inf) & (self.family.extremes[0] is not None)

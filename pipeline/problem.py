@@ -1,7 +1,7 @@
 """What a solver is given, and what it hands back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import InputError, abridge
-from fitonce.storage.source import Chunk
+from fitonce.storage.source import ENDLESS, Chunk
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cost:
     @property
     def can_separate(self) -> bool:
         """Whether the infimum can lie at infinity."""
-        return self.l2 == 0 and self.family.extremes != (None, None)
+        return self.l2 == 0 and (self.family.extremes != (None, None) or not self.family.is_likelihood)
 
     def dispersion(self, statistic: float, degrees: int, tally: Tally) -> float:
         """A statistic per degree of freedom, kept above rounding, so that distances can be measured in it."""
@@ -56,6 +56,10 @@ class Problem:
     @cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
+
+    @property
+    def is_stream(self) -> bool:
+        return self.rows == ENDLESS
 
     def check_fittable(self, tally: Tally) -> None:
         """After a pass: refuse data on which there is no model."""
@@ -90,3 +94,14 @@ class Solution:
     gradient_noise: Floats | None  # The covariance of the gradient's error, where it is an estimate.
     is_converged: bool
     is_separation_sure: bool = True  # False if some of it rests on the kept sample alone.
+    reported: Quadratic | None = None  # The loss around another rule's estimate, if that is the answer asked for.
+
+    def reporting(self, theta: Floats, value: float) -> "Solution":
+        """With θ as the answer, whose loss is `value`. Its gap is then its distance from this solution."""
+        # Without a likelihood, the solvers' curvature is only a safe stand-in for the true one.
+        loss = replace(self.loss, hessian=self.expected.information) if self.expected.noise.size else self.loss
+        return replace(self, reported=replace(loss.at(theta), value=value))
+
+    @property
+    def answer(self) -> Quadratic:
+        return self.reported or self.loss

@@ -33,6 +33,9 @@ class Record:
     converged: bool
     warnings: list[str]
     partial: bool = field(default=False, kw_only=True)  # Whether a budget stopped the solver early.
+    scaling: str = field(default="hessian", kw_only=True)  # The paper's Φ, which `gain` multiplies.
+    gain: float = field(default=1.0, kw_only=True)
+    errors: str = field(default="model", kw_only=True)  # "robust" for a loss that is no likelihood.
 
     @property
     def is_usable(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
@@ -76,6 +76,10 @@ class Scan:
     executor: Executor
     observer: Observer
     deadline: float = math.inf  # In seconds since the epoch, which workers on other machines can tell too.
+    stream: Iterator[Sequence[Chunk]] | None = None  # If the one chunk is a stream: its rows, a window at a time.
+
+    def windows(self) -> Iterator["Scan"]:
+        return (replace(self, chunks=chunks) for chunks in self.stream or [self.chunks])
 
     @property
     def rows(self) -> int:

@@ -16,18 +16,22 @@ _EXACT = 1e-10  # A smaller estimated gap is rounding.
 
 
 def summarise(record: Record, estimate: Estimate) -> str:
-    has_dispersion = family_named(record.family).has_dispersion
+    is_likelihood = record.errors == "model"
+    has_dispersion = is_likelihood and family_named(record.family).has_dispersion
     degrees = record.rows - int((~estimate.is_aliased).sum())
-    about = "About " if record.solver == "online" and record.estimated_gap > _EXACT else ""
+    about = "About " if record.solver != "batch" and record.estimated_gap > _EXACT else ""
     fit = f"{about}{_number(record.deviance, 7)} on {degrees:,} degrees of freedom"
     if has_dispersion:
         fit += f"; dispersion {_number(record.dispersion)}"
+    if not is_likelihood:
+        fit = f"{about}{_number(record.deviance / 2, 7)} in all. It is no likelihood, so the standard errors are robust"
     if record.partial and np.isnan(record.deviance):
         fit = "Unknown"
+    notes = [("Deviance" if is_likelihood else "Loss", fit), *(("Warning", warning) for warning in record.warnings)]
     sections = [
         labelled(heading(record)),
         _table(estimate, degrees if has_dispersion else None),
-        labelled([*_references(record), ("Deviance", fit), *(("Warning", warning) for warning in record.warnings)]),
+        labelled([*_references(record), *notes]),
         verdict(record),
     ]
     return "\n\n".join(sections)
@@ -35,17 +39,23 @@ def summarise(record: Record, estimate: Estimate) -> str:
 
 def heading(record: Record) -> list[tuple[str, str]]:
     """What was fitted, to how many rows."""
-    family = f"{record.family}, {record.link} link"
+    is_likelihood = record.errors == "model"
+    family = f"{record.family}, {record.link} link" if is_likelihood else record.family
+    event = f"models the probability that {record.event}" if is_likelihood else f"y is 1 where {record.event}"
+    rule = f"{record.solver}, with the scaling {record.scaling}" + f" and a gain of {record.gain:g}" * (
+        record.gain != 1
+    )
     causes = [f"{column} missing in {count:,}" for column, count in record.missing.items()]
     if record.rows_without_weight:
         causes.append(f"zero weight or exposure in {record.rows_without_weight:,}")
     dropped = f"; {record.rows_dropped:,} dropped ({', '.join(causes)})" if record.rows_dropped else ""
     lines = {
         "Formula": record.formula,
-        "Family": f"{family}; models the probability that {record.event}" if record.event else family,
+        "Family": f"{family}; {event}" if record.event else family,
         "Weights": record.weights,
         "Offset": record.offset,
         "Penalty": f"L2, {record.l2:g}; the estimates are shrunk, so tests are approximate" if record.l2 else None,
+        "Solver": rule if record.solver == "stochastic" or record.scaling != "hessian" else None,
         "Rows": f"{record.rows:,} used{dropped}",
     }
     return [(label, text) for label, text in lines.items() if text]

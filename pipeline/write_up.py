@@ -3,26 +3,35 @@
 import math
 
 from fitonce.pipeline.estimate import Estimate
+from fitonce.pipeline.families.nonlinear import Nonlinear
+from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.gauss_newton.tangent import uncentred
 from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.problem import Problem, Solution
 from fitonce.pipeline.record import USABLE_GAP
 from fitonce.storage.errors import abridge
 
+_MENDS = {
+    "online": " Allow more --passes, raise --keep-rows, or use --solver batch.",
+    "stream": " Raise --keep-rows, or send the rows in a random order.",
+    "stochastic": " One example at a time needs many rows in a random order; --solver online does not.",
+    "batch": "",
+}
+
 
 def write_up(
     fit: Fit, solution: Solution, inference: Inference, passes: int, bytes_read: int, seconds: float, limit: str
 ) -> Model:
     """`limit` names what stopped the solver early, if anything did."""
-    problem, tally, estimate, is_online = fit.problem, solution.tally, inference.estimate, fit.solver == "online"
+    problem, tally, estimate, is_online = fit.problem, solution.tally, inference.estimate, fit.solver != "batch"
     formula, family, event = problem.formula, problem.cost.family, tally.classes.get(True)
     # The exact fits of n and of all N rows are N/n − 1 apart, in expectation, if the n are like the rest.
-    shortness = problem.rows / tally.rows_read
+    shortness = 1.0 if problem.is_stream else problem.rows / tally.rows_read
     gap = inference.estimated_gap * shortness + (shortness - 1)
-    doubts = (
-        [_stopped(limit, solution, problem.rows, passes)] if limit else _shortfalls(solution, gap, passes, is_online)
-    )
+    doubts = [_stopped(limit, solution, problem.rows, passes)] if limit else _shortfalls(fit, solution, gap, passes)
+    is_nonlinear, loss = isinstance(family, Nonlinear), solution.answer.value
     return Model(
         formula=formula.text,
         family=family.name,
@@ -39,7 +48,7 @@ def write_up(
         rows_dropped=tally.dropped,
         missing=dict(tally.missing),
         rows_without_weight=tally.weightless,
-        deviance=0.0 if solution.loss.value < 0 else 2 * solution.loss.value,
+        deviance=0.0 if loss < 0 else 2 * loss,
         dispersion=inference.dispersion,
         passes=passes,
         bytes_read=bytes_read,
@@ -49,8 +58,12 @@ def write_up(
         partial=bool(limit),
         warnings=_warnings(problem, solution, estimate) + doubts,
         estimate=estimate,
-        layout=solution.layout,
-        theta=inference.theta,
+        scaling=fit.scaling,
+        gain=fit.gain,
+        errors="model" if family.is_likelihood else "robust",
+        layout=uncentred(formula) if is_nonlinear else solution.layout,
+        theta=estimate.centred if is_nonlinear else inference.theta,
+        own=family if family.name.startswith(OWN) else None,
     )
 
 
@@ -76,12 +89,13 @@ def _warnings(problem: Problem, solution: Solution, estimate: Estimate) -> list[
     return warnings
 
 
-def _shortfalls(solution: Solution, gap: float, passes: int, is_online: bool) -> list[str]:
+def _shortfalls(fit: Fit, solution: Solution, gap: float, passes: int) -> list[str]:
     warnings = []
     if not solution.is_converged:
-        warnings.append(f"The solver did not converge in {passes} passes. A penalty such as --l2 1 may help.")
+        mend = "A penalty such as --l2 1" if fit.scaling == "hessian" else "--scaling hessian"
+        warnings.append(f"The solver did not converge in {passes} passes. {mend} may help.")
     if not gap <= USABLE_GAP:
-        mend = " Allow more --passes, raise --keep-rows, or use --solver batch." if is_online else ""
+        mend = _MENDS["stream" if fit.problem.is_stream and fit.solver == "online" else fit.solver]
         warnings.append(
             f"The estimated gap is {gap:.2g}, above {USABLE_GAP}: these coefficients are not yet "
             f"those of the exact fit.{mend}"

@@ -2,9 +2,13 @@
 
 import os
 import pkgutil
+from collections.abc import Iterator
+
+import pyarrow as pa
 
 from fitonce.storage.location import locate
 from fitonce.storage.source import Source
+from fitonce.storage.stream import StreamSource
 from fitonce.storage.table import TableSource
 
 # A format is known by a file in its folder. Readers are imported on demand: Zarr alone takes 0.2 s.
@@ -13,7 +17,11 @@ _DEFAULT_READER = "fitonce.storage.parquet:ParquetSource"
 
 
 def open_source(data: object) -> Source:
-    """Open a path, glob, URL or in-memory table. Only metadata is read."""
+    """Open a path, glob, URL, in-memory table or stream. Only metadata is read."""
+    if isinstance(data, str) and data == "-":
+        return StreamSource(None)
+    if isinstance(data, Iterator) and not isinstance(data, pa.RecordBatchReader):  # That is a table too.
+        return StreamSource(data)
     if not isinstance(data, str | os.PathLike):
         return TableSource(data)
     location = locate(data)

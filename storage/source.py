@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+ENDLESS = 1 << 60  # The rows of a stream, which are not known.
+
 
 class Kind(StrEnum):
     """What a formula can do with a column."""

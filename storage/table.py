@@ -42,7 +42,7 @@ class TableChunk:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow pickles the whole buffer behind a slice, so the slice is copied out first.
-        return TableChunk, (self.table.take(pa.arange(0, self.rows)), self.first_row, self.columns)
+        return TableChunk, (self.table.take(pa.arange(0, self.rows)), self.first_row, self.columns, self.file)
 
 
 class TableSource:
@@ -51,19 +51,7 @@ class TableSource:
     name = _NAME
 
     def __init__(self, data: Any) -> None:
-        pandas = sys.modules.get("pandas")
-        try:
-            if pandas and isinstance(data, pandas.DataFrame):
-                arrays = [_from_pandas(column) for _, column in data.items()]
-                data = pa.Table.from_arrays(arrays, names=[str(name) for name in data.columns])
-            self._table = _without_views(pa.table(data))
-        except (TypeError, ValueError, pa.ArrowException) as error:
-            raise InputError(
-                f"Cannot use this {type(data).__name__} as data ({error}). "
-                "Give a path, or an Arrow, pandas or Polars table."
-            ) from error
-        if not self._table.num_columns:
-            raise InputError("The table has no columns.")
+        self._table = as_table(data)
         self._schemas = Schemas()
         self._schemas.add(self.name, self._table.schema)
 
@@ -82,6 +70,23 @@ class TableSource:
         table = self._table.select(list(dict.fromkeys(column.stored for column in wanted)))
         size = max(1024, least_chunk_rows(table.num_rows))
         return [TableChunk(table.slice(start, size), start, wanted) for start in range(0, table.num_rows, size)]
+
+
+def as_table(data: Any) -> pa.Table:
+    pandas = sys.modules.get("pandas")
+    try:
+        if pandas and isinstance(data, pandas.DataFrame):
+            arrays = [_from_pandas(column) for _, column in data.items()]
+            data = pa.Table.from_arrays(arrays, names=[str(name) for name in data.columns])
+        table = _without_views(pa.table(data))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"Cannot use this {type(data).__name__} as data ({error}). "
+            "Give a path, an Arrow, pandas or Polars table, or an iterator of such tables."
+        ) from error
+    if not table.num_columns:
+        raise InputError("The table has no columns.")
+    return table
 
 
 def _from_pandas(column: Any) -> pa.Array:

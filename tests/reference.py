@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import sparse
+from scipy import optimize, sparse
+from statsmodels.tools.numdiff import approx_fprime, approx_fprime_cs
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 FAMILIES = {
@@ -96,3 +97,27 @@ def _penalised(x, y, family, weight, shift, l2):
     pearson = weight @ ((y - means) ** 2 / distribution.variance(means))
     dispersion = pearson / (len(y) - x.shape[1]) if family in ("gaussian", "gamma") else 1.0
     return coefficients, dispersion * np.linalg.inv(information), dispersion
+
+
+def sandwich_fit(frame, formula, row_losses, start=None):
+    """SciPy's minimum of Σ row_losses(y, x, θ), and H⁻¹GH⁻¹ from numerical derivatives of the loss alone."""
+    y, x = formulaic.model_matrix(formula, frame)
+    start = pd.Series(start or dict.fromkeys(x.columns, 0.0))
+    y, x = np.asarray(y, float)[:, 0], np.asarray(x, float)
+
+    def losses(theta):
+        return np.asarray(row_losses(y, x, theta))
+
+    def gradients(theta):
+        return approx_fprime_cs(theta, losses)
+
+    def hessian(theta):
+        return approx_fprime(theta, lambda theta: gradients(theta).sum(axis=0), centered=True)
+
+    theta = optimize.minimize(lambda t: losses(t).mean(), start, jac=lambda t: gradients(t).mean(axis=0)).x
+    bread = np.linalg.inv(hessian(theta))
+    for _ in range(2):
+        theta = theta - bread @ gradients(theta).sum(axis=0)
+    scores, names = gradients(theta), start.index
+    covariance = pd.DataFrame(bread @ scores.T @ scores @ bread, names, names)
+    return Reference(pd.Series(theta, names), covariance, None, 2 * losses(theta).sum(), 1.0)

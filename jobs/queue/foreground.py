@@ -9,11 +9,12 @@ from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.home import Folder, Home, claim
 from fitonce.jobs.queue.inquiry import follow
 from fitonce.jobs.queue.runner import Runner
-from fitonce.jobs.queue.session import Stop, serve
+from fitonce.jobs.queue.session import serve
 from fitonce.jobs.queue.settings import ClusterSpec
 from fitonce.jobs.queue.spec import Spec
 from fitonce.jobs.queue.submitting import record, serving, submit
 from fitonce.jobs.queue.tables import Board, describe
+from fitonce.jobs.stop import Stop
 from fitonce.storage.errors import InputError
 
 

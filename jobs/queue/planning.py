@@ -53,7 +53,7 @@ class Planner:
             check_destination(output, inputs=[chunk.file for chunk in job.problem.chunks])
         # What a fit is given changes how soon it ends, and not where. A comparison measures just that.
         shaping = {key: value for key, value in spec.options.items() if spec.kind == "compare" or key not in _GIVEN}
-        keep_rows = job.own_sizes.keep_rows if options.solver == "online" else None
+        keep_rows = job.own_sizes.keep_rows if options.solver != "batch" else None
         fingerprint = self._identify(spec, spec.formula, shaping | {"l2": float(options.l2), "keep_rows": keep_rows})
         planned = Planned(spec, job.source, fingerprint, self._history.past(spec.name, fingerprint), 0, job)
         if not planned.past.outcome:

@@ -134,7 +134,8 @@ def _main() -> None:
     record.write(home.service_record)
 
     from fitonce.jobs.queue.runner import Runner
-    from fitonce.jobs.queue.session import Stop, serve
+    from fitonce.jobs.queue.session import serve
+    from fitonce.jobs.stop import Stop
 
     def tell(text: str) -> None:
         print(log_line(text), flush=True)

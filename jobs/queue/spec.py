@@ -18,18 +18,21 @@ from fitonce.jobs.options import Options
 from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format, picture_format
 from fitonce.jobs.queue.grid import expand
 from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, Table
+from fitonce.pipeline.families import family_named
+from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.secrets import has_credentials
 
 _MOST_BYTES = 16 << 20
-_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("cluster", "workers")}
+_DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("cluster", "workers", "rows")}
 _TYPES: dict[str, Any] = {name: (get_type_hints(Options)[name], default) for name, default in _DEFAULTS.items()}
+_TYPES["family"] = (str, _DEFAULTS["family"])
 _OptionTypes = create_model("options", __base__=Table, **_TYPES)
 _COMMON = {"name", "kind", "data", "out", "priority", "after", "grid"}
 _JOB_KEYS = {
     "fit": _COMMON | {"formula", "share", *_DEFAULTS},
-    "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver"},
+    "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver", "scaling", "gain"},
     "predict": _COMMON | {"model", "unseen"},
 }
 _REQUIRED = {"fit": ("data", "formula"), "compare": ("data", "formula"), "predict": ("model", "data", "out")}
@@ -179,8 +182,7 @@ def _jobs(table: dict[str, Any], folder: Path) -> list[JobSpec]:
 
 def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
     options = {key: keys.pop(key) for key in _DEFAULTS if key in keys}
-    _OptionTypes(**options)
-    Options(**options)
+    _check_options(options)
     job = JobSpec(**keys, options={key: value for key, value in options.items() if value != _DEFAULTS[key]})
     if has_credentials(job.data):
         raise InputError("data holds a password or a signature, and jobs are recorded. Put it in the environment.")
@@ -193,6 +195,15 @@ def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
         key: _resolved(keys[key], folder) for key in ("data", "model", "out", "plot") if key in keys
     }
     return job.model_copy(update=paths)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    _OptionTypes(**options)
+    family = options.get("family", _DEFAULTS["family"])
+    # A change to such code would go unnoticed by the records of finished jobs, and a nonlinear fit has no checkpoints.
+    if ".py:" in family or isinstance(family_named(family), Nonlinear):
+        raise InputError(f"a spec cannot fit {family}. Use `fitonce fit` for nonlinear models and losses of your own.")
+    Options(**options)
 
 
 def _resolved(path: str, folder: Path) -> str:

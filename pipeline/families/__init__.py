@@ -1,16 +1,45 @@
-"""The response distributions. A new one is a file here and an entry in FAMILIES."""
+"""The response distributions and other losses. A new one is a file here and an entry in FAMILIES."""
+
+import os
+import runpy
 
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.binomial import Binomial
 from fitonce.pipeline.families.gamma import Gamma
 from fitonce.pipeline.families.gaussian import Gaussian
+from fitonce.pipeline.families.own import Loss
 from fitonce.pipeline.families.poisson import Poisson
+from fitonce.pipeline.families.squared_hinge import SQUARED_HINGE
+from fitonce.pipeline.families.tanh_unit import TANH_UNIT
 from fitonce.storage.errors import InputError, suggest
 
-FAMILIES: dict[str, Family] = {family.name: family for family in (Gaussian(), Binomial(), Poisson(), Gamma())}
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (Gaussian(), Binomial(), Poisson(), Gamma(), SQUARED_HINGE, TANH_UNIT)
+}
 
 
 def family_named(name: str) -> Family:
-    if name not in FAMILIES:
+    if not isinstance(name, str) or name not in FAMILIES:
         raise InputError(f"Unknown family {name!r}. {suggest(str(name), FAMILIES)}")
     return FAMILIES[name]
+
+
+def chosen_family(choice: str | Family) -> Family:
+    """From a caller's choice: a name, a Loss, or `FILE.py:NAME`. That file is run, so stored names never come here."""
+    if isinstance(choice, Family):
+        return choice
+    if callable(choice):
+        raise InputError("Give a function as a family in the form fitonce.Loss(function).")
+    file, _, name = str(choice).rpartition(":")
+    if not file.endswith(".py"):
+        return family_named(choice)
+    if not os.path.isfile(file):
+        raise InputError(f"No such file: {file}")
+    try:
+        losses = {key: value for key, value in runpy.run_path(file).items() if isinstance(value, Loss)}
+    except Exception as error:
+        raise InputError(f"Cannot run {file}: {type(error).__name__}: {error}") from error
+    if name not in losses:
+        mend = suggest(name, losses) if losses else f"Write {name} = fitonce.Loss(function) there."
+        raise InputError(f"{file} has no fitonce.Loss or fitonce.Nonlinear named {name!r}. {mend}")
+    return losses[name]

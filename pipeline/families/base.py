@@ -1,7 +1,8 @@
 """What a family must say about a row. It sees the target y and the predictor η, never X."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,26 @@ class Terms(NamedTuple):
     slope: Floats
     curvature: Floats
 
+    def moved(self, move: Floats) -> "Terms":
+        """Those of the second-order expansion, so far along in η."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            slope = self.slope + self.curvature * move
+            return Terms(self.loss + (self.slope + slope) * move / 2, slope, self.curvature)
+
 
 class Family(ABC):
-    name: ClassVar[str]
-    link: ClassVar[str]
-    target_range: ClassVar[str]  # Completes "a … target must be".
-    has_dispersion: ClassVar[bool] = False
-    is_quadratic: ClassVar[bool] = False  # The loss equals its second-order expansion.
-    is_canonical: ClassVar[bool] = True  # The curvature equals its expectation.
-    has_classes: ClassVar[bool] = False
+    name: str
+    link: str
+    target_range: str  # Completes "a … target must be".
+    has_dispersion: bool = False
+    is_quadratic: bool = False  # The loss equals its second-order expansion.
+    is_canonical: bool = True  # The curvature equals its expectation.
+    is_likelihood: bool = True  # Else the gradient's variance is no multiple of the Hessian, and errors are robust.
+    has_classes: bool = False
     # Targets whose loss has its infimum at η = −∞ and at η = +∞. Rows of only one of them are separated.
-    extremes: ClassVar[tuple[float | None, float | None]] = (None, None)
+    extremes: tuple[float | None, float | None] = (None, None)
+    # (row_target, η) -> a tuple that ends with the slope and the curvature. It is compiled for one row at a time.
+    row_function: Callable[[Any, Any], tuple[Any, ...]]
 
     @abstractmethod
     def terms(self, target: Floats, eta: Floats) -> Terms: ...
@@ -40,6 +50,13 @@ class Family(ABC):
     @abstractmethod
     def outside(self, target: Floats) -> Mask:
         """The targets that this family cannot have."""
+
+    def exact_terms(self, target: Floats, eta: Floats) -> Terms:
+        """With the true second derivative, where `terms` gives the solvers a safer one."""
+        return self.terms(target, eta)
+
+    def row_target(self, target: Floats) -> Floats:
+        return target
 
     def information(self, eta: Floats) -> Floats:
         """The expected curvature: the curvature where the target is its own mean."""

@@ -1,5 +1,7 @@
 """Logistic regression."""
 
+import math
+
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
@@ -26,6 +28,11 @@ class Binomial(Family):
         share = target[between]
         loss[between] += share * np.log(share) + (1 - share) * np.log1p(-share)
         return Terms(loss, miss + np.copysign(unlikely, 0.0 - eta), unlikely / total)
+
+    @staticmethod
+    def row_function(target: float, eta: float) -> tuple[float, float]:
+        mean = 1 / (1 + math.exp(min(-eta, 700.0)))
+        return mean - target, mean * (1 - mean)
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(-np.logaddexp(0, -eta))

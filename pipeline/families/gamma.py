@@ -1,5 +1,7 @@
 """Positive amounts with a constant coefficient of variation, with the log link."""
 
+import math
+
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
@@ -17,6 +19,11 @@ class Gamma(Family):
         log_ratio = np.log(target) - eta
         ratio = np.exp(log_ratio)
         return Terms(ratio - 1 - log_ratio, 1 - ratio, ratio)
+
+    @staticmethod
+    def row_function(target: float, eta: float) -> tuple[float, float]:
+        ratio = target * math.exp(-eta)
+        return 1 - ratio, ratio
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

@@ -17,6 +17,10 @@ class Gaussian(Family):
         residual = eta - target
         return Terms(residual * residual / 2, residual, np.ones_like(eta))
 
+    @staticmethod
+    def row_function(target: float, eta: float) -> tuple[float, float]:
+        return eta - target, 1.0
+
     def mean(self, eta: Floats) -> Floats:
         return eta
 

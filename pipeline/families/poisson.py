@@ -1,5 +1,7 @@
 """Counts and rates, with the log link."""
 
+import math
+
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
@@ -16,6 +18,11 @@ class Poisson(Family):
         mean = np.exp(eta)
         slope = mean - target
         return Terms(slope + target * (np.log(target + (target == 0)) - eta), slope, mean)
+
+    @staticmethod
+    def row_function(target: float, eta: float) -> tuple[float, float]:
+        mean = math.exp(eta)
+        return mean - target, mean
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

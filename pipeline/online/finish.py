@@ -25,9 +25,17 @@ _STILL_FALLING = 0.8  # A curvature after a pass, as a share of that before it.
 
 
 def finish(learner: Learner) -> Solution:
+    family = learner.cost.family
+    solution = _finish_exact(learner) if family.is_quadratic else _finish_corrected(learner)
+    if not learner.stepper:
+        return solution
+    theta = learner.stepper.estimate.copy()
+    remainders = (Remainder(sample, family).terms(sample.rows.predictor(theta)).loss for sample in learner.kept.pool)
+    return solution.reporting(theta, learner.summary.at(theta).value + sum(float(loss.sum()) for loss in remainders))
+
+
+def _finish_corrected(learner: Learner) -> Solution:
     """Minimise the corrected objective, now without the ridge that steadied the pass."""
-    if learner.cost.family.is_quadratic:
-        return _finish_exact(learner)
     cost, layout, tally, size = learner.cost, learner.layout, learner.tally, learner.layout.size
     family = cost.family
     (sample,) = learner.kept.pool

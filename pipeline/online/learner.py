@@ -16,6 +16,7 @@ from fitonce.pipeline.online.correction import minimise_corrected
 from fitonce.pipeline.online.priority import coefficient_variances, priorities
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.sample import Remainder, Sample
+from fitonce.pipeline.online.stepper import Stepper
 from fitonce.pipeline.problem import Cost
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import Tally
@@ -67,6 +68,7 @@ class Learner:
     mean_weight: float = 1.0
     ridge: float = 0.0
     null_intercept: float = 0.0
+    stepper: Stepper | None = None  # Sees the same rows, one at a time. The rest then tells how well it did.
 
     @property
     def theta(self) -> Floats:
@@ -84,6 +86,7 @@ class Learner:
             unrest=0.0,
             prior=self.guide,
             prior_rows=self._rows_seen,
+            stepper=self.stepper and self.stepper.copy(),
         )
 
     def absorb(self, rows: Rows, random: np.random.Generator) -> None:
@@ -92,6 +95,8 @@ class Learner:
         total, eta, terms, spread = self._expand(rows, self.theta) if self.is_pinned else self._fit(rows)
         self.summary += total
         self.expected += Expected.of_rows(rows, family, eta, rows.weight, self.layout.size)
+        if self.stepper:
+            self._step(self.stepper, rows.take(random.permutation(len(rows))))
         if family.is_quadratic:
             return
         # The spread was taken before the block counted, which will do unless it brought most of some column's news.
@@ -108,6 +113,7 @@ class Learner:
         self.tally.merge(task.tally, places, self.layout)
         if not task.tally.rows:
             return
+        self.stepper = task.stepper  # Such tasks run one after the other, so the layouts are the same.
         point = placed(task.theta, places, size).copy()
         point[:known] = self.theta
         summary = task.summary.renumbered(places, point)
@@ -200,6 +206,11 @@ class Learner:
         if not is_first:
             self._note_move(step.end - before, expansion.total.hessian)
         return expansion
+
+    def _step(self, stepper: Stepper, rows: Rows) -> None:
+        size, family = self.layout.size, self.cost.family
+        stepper.widen(rows, family, padded(np.array([self.null_intercept]), size), self.cost.penalty(size))
+        stepper.absorb(rows, family, self.layout.formula.has_intercept)
 
     def _calibrate(self, rows: Rows) -> None:
         family, self.mean_weight = self.cost.family, float(rows.weight.mean())

@@ -104,9 +104,6 @@ class Remainder:
 
     def terms(self, eta: Floats) -> Terms:
         exact = self._family.weighted_terms(self._sample.rows.target, eta, self._weight)
-        loss, slope, curvature = self._expansion
         with np.errstate(over="ignore", invalid="ignore"):
-            move = eta - self._sample.anchor
-            moved_slope = slope + curvature * move
-            moved_loss = loss + (slope + moved_slope) * move / 2
-            return Terms(exact.loss - moved_loss, exact.slope - moved_slope, exact.curvature - curvature)
+            loss, slope, curvature = self._expansion.moved(eta - self._sample.anchor)
+            return Terms(exact.loss - loss, exact.slope - slope, exact.curvature - curvature)

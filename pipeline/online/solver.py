@@ -3,7 +3,7 @@
 One scan can serve several fits. Each has its own learner, and the rounds are those of the least calm.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from fitonce.pipeline.online.task import Briefing, learn
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task
 from fitonce.storage.errors import InputError
+from fitonce.storage.source import Chunk
 
 _CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
 # A round's rows, as a multiple of all rows before it. Each round ends with the threads waiting on the coordinator.
@@ -46,7 +47,12 @@ class OnlineState:
         return cls(
             {
                 name: Member(
-                    Learner(fit.problem.cost, Layout.empty(fit.problem.formula), Reservoir(fit.keep_rows)),
+                    Learner(
+                        fit.problem.cost,
+                        Layout.empty(fit.problem.formula),
+                        Reservoir(fit.keep_rows),
+                        stepper=fit.stepper(),
+                    ),
                     np.random.default_rng(fit.seed),
                 )
                 for name, fit in fits.items()
@@ -65,10 +71,15 @@ class OnlineSolver:
         state, scan = self._state, self._scan
         scan.observer.pass_began(state.passes, scan.rows, reason)
         scan.observer.rows_read(-1, state.cursor.rows)
-        while state.members and state.cursor.chunks < len(scan.chunks):
-            if not state.cursor.round:
-                self._begin_round()
-            yield from self._run(state.cursor.pending(scan.chunks))
+        for window in scan.windows():
+            while state.members and state.cursor.chunks < len(window.chunks):
+                if not state.cursor.round:
+                    self._begin_round(window.chunks)
+                yield from self._run(state.cursor.pending(window.chunks))
+            if not state.members:
+                return
+            if scan.stream:
+                state.cursor.chunks = 0
 
     def solution(self, name: str) -> Solution:
         """After a whole pass."""
@@ -77,7 +88,7 @@ class OnlineSolver:
             raise changed(problem.name)
         problem.check_fittable(member.learner.tally)
         solution = finish(member.learner)
-        self._scan.observer.estimated(solution.layout, solution.loss.point)
+        self._scan.observer.estimated(solution.layout, solution.answer.point)
         return solution
 
     def best_so_far(self, name: str) -> Solution:
@@ -97,11 +108,13 @@ class OnlineSolver:
         member.learner = replace(member.learner.fork(), is_pinned=True, drift=0.0, prior_rows=0)
         member.learner.kept.threshold = 0.0
 
-    def _begin_round(self) -> None:
-        cursor, chunks, cuts = self._state.cursor, self._scan.chunks, self._scan.cuts
+    def _begin_round(self, chunks: Sequence[Chunk]) -> None:
+        cursor, cuts = self._state.cursor, self._scan.cuts
         learners = [member.learner for member in self._state.members.values()]
         sampled = [learner for learner in learners if not learner.cost.family.is_quadratic]
-        if learners[0].is_pinned:
+        if learners[0].stepper:  # Each step needs the one before it, and rows as well mixed as can be.
+            cursor.begin_round(chunks, 0, cuts.task_rows, cuts.lanes)
+        elif learners[0].is_pinned:
             cursor.begin_round(chunks, max(cursor.rows, 4 * cuts.task_rows), cuts.task_rows)
         elif not all(learner.tally.rows for learner in learners):  # The first rows set the centres for all tasks.
             cursor.begin_round(chunks, 0, cuts.block_rows, cuts.opening_lanes)

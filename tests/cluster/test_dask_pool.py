@@ -25,6 +25,14 @@ def address():
         yield cluster.scheduler_address
 
 
+@pytest.mark.parametrize("solver", ["online", "stochastic"])
+def test_a_stream_and_a_loss_that_workers_cannot_import_give_what_they_give_on_threads(address, solver):
+    frame, loss = make_table("gaussian", 40_000), fitonce.Loss(lambda y, eta: ((eta - y) ** 2, 2 * (eta - y), 2.0))
+    options = {"family": loss, "solver": solver, "keep_rows": 1000}
+    there, here = (fitonce.fit(iter([frame]), FORMULA, cluster=cluster, **options) for cluster in (address, None))
+    assert there.coefficients == pytest.approx(here.coefficients, rel=1e-9)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "zarr", "table"])
 def test_both_solvers_give_on_a_running_cluster_what_they_give_on_threads(address, parquet, zarr_group, kind):
     frame = make_table("gamma", 20_000).sort_values("month")

@@ -50,16 +50,16 @@ def advance(job, path, tasks):
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 23), st.integers(1, 9), st.sampled_from(["online", "online", "batch"]))
+@given(st.integers(0, 23), st.integers(1, 9), st.sampled_from(["online", "online", "batch", "stochastic"]))
 def test_stopping_every_few_tasks_changes_nothing(tmp_path_factory, seed, tasks, solver):
     case, path = make_case(seed), tmp_path_factory.mktemp("state") / "saved"
     options = {"family": case.family, "solver": solver, "keep_rows": case.keep_rows}
     job, whole = Job(case.frame, case.formula, Options(**options)), fitonce.fit(case.frame, case.formula, **options)
-    while not (model := advance(job, path, tasks if solver == "online" else 7 * tasks)):
+    while not (model := advance(job, path, tasks if solver != "batch" else 7 * tasks)):
         pass
     assert measure_gap(model.estimate, whole.estimate) < 1e-9
     assert model.rows == whole.rows
-    if solver == "online":
+    if solver != "batch":
         assert (model.coefficients, model.passes, model.bytes_read) == (
             whole.coefficients,
             whole.passes,
@@ -72,10 +72,13 @@ def saved_job(solver):
     return frame, Job(frame, "y ~ x*b + C(month)", Options(family="gamma", solver=solver, keep_rows=300))
 
 
-@pytest.mark.parametrize("solver", ["online", "batch"])
-def test_a_checkpoint_of_format_1_still_resumes(solver):
+@pytest.mark.parametrize(("solver", "version"), [("online", 1), ("batch", 1), ("stochastic", 2)])
+def test_a_checkpoint_of_each_format_still_resumes(solver, version):
     frame, job = saved_job(solver)
-    model = advance(job, Path(__file__).with_name(f"{solver}_v1.checkpoint"), np.inf)
+    model = advance(job, Path(__file__).with_name(f"{solver}_v{version}.checkpoint"), np.inf)
     assert model.rows == 40_000
     assert model.seconds > 1000  # The file's, so it was not begun anew.
-    assert exact_fit(frame, "y ~ x*b + C(month)", "gamma").gap(model) < (0.01 if solver == "online" else 1e-9)
+    assert (
+        exact_fit(frame, "y ~ x*b + C(month)", "gamma").gap(model)
+        < {"online": 0.01, "batch": 1e-9, "stochastic": 0.1}[solver]
+    )

@@ -7,7 +7,7 @@ from fitonce.pipeline.families import FAMILIES
 TARGETS = {"gaussian": [-2, 0, 3.5], "binomial": [0, 0.25, 1], "poisson": [0, 0.5, 40], "gamma": [0.01, 1, 40]}
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", TARGETS)
 def test_terms_are_half_the_deviance_and_its_derivatives(name):
     family, theirs = FAMILIES[name], reference.FAMILIES[name]
     target, eta = (grid.ravel() for grid in np.meshgrid(np.array(TARGETS[name], float), np.linspace(-4, 4, 9)))
@@ -17,6 +17,7 @@ def test_terms_are_half_the_deviance_and_its_derivatives(name):
     np.testing.assert_allclose(terms.loss, theirs.resid_dev(target, mean) ** 2 / 2, atol=1e-12)
     np.testing.assert_allclose(terms.slope, (above.loss - below.loss) / 2e-5, rtol=1e-6, atol=1e-8)
     np.testing.assert_allclose(terms.curvature, (above.slope - below.slope) / 2e-5, rtol=1e-6)
+    np.testing.assert_allclose(np.vectorize(family.row_function)(target, eta), terms[1:], atol=1e-15)
     np.testing.assert_allclose(family.information(eta), theirs.weights(mean))
     np.testing.assert_allclose(family.pearson(target, eta), (target - mean) ** 2 / theirs.variance(mean), atol=1e-12)
 

@@ -23,8 +23,6 @@ def test_an_id_column_is_refused_by_name_before_its_hessian_is_made(solver):
 
 def test_a_tight_budget_runs_fewer_threads_and_keeps_the_same_rows(parquet):
     path = parquet(make_table(rows=300_000), rows=100_000)
-    few, many = (
-        Job(path, "y ~ .", Options(family="binomial", memory="600MiB", threads=count)).plan for count in (1, 64)
-    )
-    assert many.threads < 64
-    assert few.sizes == many.sizes
+    few, many = (Job(path, "y ~ .", Options(family="binomial", memory="600MiB", threads=count)) for count in (1, 64))
+    assert many.plan.threads < 64
+    assert few.own_sizes == many.own_sizes

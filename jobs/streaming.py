@@ -1,0 +1,49 @@
+"""Fitting a stream until it ends, or is stopped by its rows, the time or Ctrl-C."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from fitonce.jobs.options import Options
+from fitonce.jobs.stop import Stop
+from fitonce.pipeline.model import Model
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+from fitonce.storage.source import Chunk, Source
+from fitonce.storage.stream import StreamChunk, StreamSource
+
+
+def limit(source: Source, options: Options) -> None:
+    """Before anything is read."""
+    if not isinstance(source, StreamSource):
+        if options.rows is not None:
+            raise InputError(f"--rows stops a stream, and {source.name} is none. Leave it out.")
+        return
+    if options.reads_again:
+        wish = "The batch solver" if options.solver == "batch" else f"--passes {options.passes}"
+        raise InputError(f"{wish} reads the data again, but {source.name} can be read only once. Save it to files.")
+    source.most_rows = int(options.rows) if options.rows else source.most_rows
+    source.deadline = time.time() + options.seconds
+
+
+@contextmanager
+def flowing(stream: StreamChunk, options: Options) -> Iterator[Iterator[list[Chunk]]]:
+    """The stream's windows. Within `with`, a first signal ends them, and what was read is still fitted."""
+    stream.source.deadline = time.time() + options.seconds
+    with Stop() as stop, stop.absorbed():
+        stream.source.waiting = stop.allowed
+        yield (shuffled(window, int(options.seed)) for window in stream.windows())
+
+
+def with_ending(model: Model, source: StreamSource) -> Model:
+    """A stream that was stopped has given all that was asked of it. One that broke has not."""
+    fitted = f"This is the fit of its first {model.rows + model.rows_dropped:,} rows."
+    notes = {
+        "time": f"The time ran out before {source.name} ended. {fitted}",
+        "interrupt": f"A signal came before {source.name} ended. {fitted}",
+        "cut": f"Partial: {source.fault} {fitted}",
+    }
+    if source.ending not in notes:
+        return model
+    return replace(model, warnings=[*model.warnings, notes[source.ending]], partial=source.ending == "cut")
