@@ -26,11 +26,14 @@ class MemoryWatch:
     """Within `with`: samples the summed resident memory of this process and its children."""
 
     def __init__(self, every: float) -> None:
-        self.peak = 0
+        self.first = self.peak = 0
         self._every, self._ended = every, threading.Event()
+        self._processes: list[psutil.Process] = []
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
+        self._sample()
+        self.first = self.peak
         self._thread.start()
         return self
 
@@ -44,15 +47,15 @@ class MemoryWatch:
         return peak
 
     def _watch(self) -> None:
-        processes: list[psutil.Process] = []
-        while True:
-            try:
-                processes = processes or [psutil.Process(), *psutil.Process().children(recursive=True)]
-                self.peak = max(self.peak, sum(process.memory_info().rss for process in processes))
-            except psutil.Error:  # One has ended, and may have a successor.
-                processes = []
-            if self._ended.wait(self._every):
-                return
+        while not self._ended.wait(self._every):
+            self._sample()
+
+    def _sample(self) -> None:
+        try:
+            self._processes = self._processes or [psutil.Process(), *psutil.Process().children(recursive=True)]
+            self.peak = max(self.peak, sum(process.memory_info().rss for process in self._processes))
+        except psutil.Error:  # One has ended, and may have a successor.
+            self._processes = []
 
 
 def _container_limit(name: str) -> list[int]:

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from fitonce.jobs.comparison import Comparison
     from fitonce.jobs.queue.api import run, submit
     from fitonce.jobs.queue.inquiry import cancel, status
+    from fitonce.jobs.report.findings import Report
+    from fitonce.jobs.report.running import report
     from fitonce.jobs.workloads import generate
     from fitonce.pipeline.families.nonlinear import Nonlinear
     from fitonce.pipeline.families.own import Loss
@@ -22,11 +24,13 @@ __all__ = [
     "Loss",
     "Model",
     "Nonlinear",
+    "Report",
     "cancel",
     "compare",
     "fit",
     "generate",
     "load",
+    "report",
     "run",
     "status",
     "submit",
@@ -40,11 +44,13 @@ _HOMES = {
     "Loss": "pipeline.families.own",
     "Model": "pipeline.model",
     "Nonlinear": "pipeline.families.nonlinear",
+    "Report": "jobs.report.findings",
     "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
     "fit": "jobs.api",
     "generate": "jobs.workloads",
     "load": "pipeline.model",
+    "report": "jobs.report.running",
     "run": "jobs.queue.api",
     "status": "jobs.queue.inquiry",
     "submit": "jobs.queue.api",

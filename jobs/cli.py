@@ -218,6 +218,38 @@ def generate(workload: str, out: str, rows: int, seed: int, quiet: bool) -> int:
     return 0
 
 
+@commands.command()
+@click.argument("spec", required=False)
+@click.option("--out", required=True, metavar="DIR", help="The folder of the page and of the history.")
+@click.option("--quick", is_flag=True, help="Smaller experiments with fewer repeats: about two minutes.")
+@click.option("--only", metavar="N,N", help="Run just these experiments, of 1 to 8.")
+@click.option("--seed", type=int, metavar="N", help="Seeds the drawn rows and the subsets. Default: 0.")
+@JSON
+@QUIET
+def report(spec: str | None, only: str | None, as_json: bool, quiet: bool, **options: Any) -> int:
+    """Test the claims of the paper, and write DIR/index.html.
+
+    Each run is added to the history in DIR. The exit status is 3 for a regression against recent runs, a contradicted
+    claim or a failed experiment.
+
+    \b
+    SPEC may give a [budget], a [cluster], and your own data for experiments 5 to 8:
+      [report]
+      data = "flights/"
+      formula = "I(arr_delay > 15) ~ distance + carrier"
+      family = "binomial"
+    """
+    from fitonce.jobs.report import running
+
+    words = None if only is None else only.replace(",", " ").split()
+    if words is not None and not all(word.isdecimal() and len(word) < 9 for word in words):
+        raise InputError(f"--only takes the numbers of experiments, such as 1,7, and not {only!r}.")
+    numbers = None if words is None else list(map(int, words))
+    result = running.report(spec, only=numbers, progress=not quiet, **options)
+    click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
+    return result.exit_status
+
+
 def _job(data: str, formula: str, options: dict[str, Any], outputs: Sequence[str | None]) -> "Job":
     from fitonce.jobs.job import Job
     from fitonce.jobs.options import Options

@@ -1,7 +1,6 @@
 """Running both solvers on the same data and executor."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
+from fitonce.jobs.recorder import Recorder
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import measure_gap
 from fitonce.pipeline.fitting import Result
@@ -37,27 +37,6 @@ _MOST_GROWTH = 16
 _AIM, _NEAR_ENOUGH = 0.9, 0.8  # Shares of the time.
 
 
-class _Recorder(Observer):
-    """Keeps the estimates, and passes the progress on."""
-
-    def __init__(self, progress: Observer) -> None:
-        self._progress = progress
-        self._started = time.perf_counter()
-        self.estimates: list[tuple[float, Layout, Floats]] = []
-
-    def pass_began(self, number: int, rows: int, reason: str = "") -> None:
-        self._progress.pass_began(number, rows, reason)
-
-    def rows_read(self, task: int, rows: int) -> None:
-        self._progress.rows_read(task, rows)
-
-    def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
-        self._progress.advanced(bytes_read)
-
-    def estimated(self, layout: Layout, theta: Floats) -> None:
-        self.estimates.append((time.perf_counter() - self._started, layout, theta))
-
-
 @dataclass(frozen=True)
 class _Run:
     result: Result
@@ -75,7 +54,7 @@ def compare_alone(job: Job, progress: bool) -> Comparison:
 def compare_solvers(job: Job, share: Share, watch: Watch, reserved: Reserved | None = None) -> Comparison:
     def run(solver: str, chunks: Sequence[Chunk] | None = None) -> _Run:
         with watch(solver) as observer, MemoryWatch(0.02) as memory:
-            recorder = _Recorder(observer)
+            recorder = Recorder(observer)
             result = job.solve(solver, share, recorder, reserved, chunks)
         return _Run(result, memory.peak, recorder.estimates)
 

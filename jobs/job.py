@@ -1,11 +1,13 @@
 """A fit from end to end: the data, the budget, the executor and the solver."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from operator import methodcaller
+from typing import Any
 
 from fitonce.cluster.deployment import Deployment
 from fitonce.cluster.errors import ClusterError, Exhausted
@@ -57,6 +59,12 @@ class Job:
             is_stated=options.memory is not None,
             has_own_threads=options.cluster in (None, "local"),
         )
+
+    def varied(self, **options: Any) -> "Job":
+        """For `solve` with other options of the solver. The data, the model and the budget stay."""
+        job = copy.copy(self)
+        job.options = replace(self.options, **options)
+        return job
 
     def sizes(self, solver: str, problem: Problem | None = None) -> Sizes:
         keep_rows = self.options.keep_rows and int(self.options.keep_rows)

@@ -1,7 +1,7 @@
 """Synthetic datasets of any size, written a chunk at a time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from fitonce.cluster.machine import usable_cores
 from fitonce.cluster.share import sole_share
 from fitonce.cluster.threads import Threads
 from fitonce.jobs.progress import watching
+from fitonce.pipeline.scan import Executor, Observer
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.writers import write_table
 
@@ -22,8 +23,6 @@ _MODEL_SEED = (
 
 
 class Workload(Protocol):
-    arguments: str  # Of `fit`, after the data.
-
     def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]: ...
 
 
@@ -90,7 +89,11 @@ class TwoGaussians:
         return {f"x{j}": x[j].astype(np.float32) for j in range(20)} | {"y": y}
 
 
-WORKLOADS: dict[str, Callable[[], Workload]] = {"dense": Dense, "mixed": Mixed, "two-gaussians": TwoGaussians}
+WORKLOADS: dict[str, Callable[[], Dense | Mixed | TwoGaussians]] = {
+    "dense": Dense,
+    "mixed": Mixed,
+    "two-gaussians": TwoGaussians,
+}
 
 
 def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int = 0, progress: bool = False) -> None:
@@ -103,19 +106,30 @@ def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise InputError(f"{out} exists already. Remove it, or choose another name.")
 
-    def draw(model: Workload, start: int) -> pa.Table:
-        return pa.table(model.draw(np.random.default_rng([seed, start]), min(CHUNK_ROWS, rows - start)))
-
     with (
         Threads(min(2, usable_cores())) as threads,
         sole_share(threads) as share,
         watching("generate", progress) as observer,
     ):
+        write_workload(WORKLOADS[workload](), out, rows, [seed], share.stint(), observer)
 
-        def chunks() -> Iterator[pa.Table]:
-            observer.pass_began(1, rows)
-            for number, chunk in enumerate(share.stint().map(draw, WORKLOADS[workload](), range(0, rows, CHUNK_ROWS))):
-                yield chunk
-                observer.rows_read(number, chunk.num_rows)
 
-        write_table(out, chunks())
+def write_workload(
+    workload: Workload,
+    out: str | os.PathLike[str],
+    rows: int,
+    seed: Sequence[int],
+    threads: Executor,
+    observer: Observer,
+    chunk_rows: int = CHUNK_ROWS,
+) -> None:
+    def draw(model: Workload, start: int) -> pa.Table:
+        return pa.table(model.draw(np.random.default_rng([*seed, start]), min(chunk_rows, rows - start)))
+
+    def chunks() -> Iterator[pa.Table]:
+        observer.pass_began(1, rows)
+        for number, chunk in enumerate(threads.map(draw, workload, range(0, rows, chunk_rows))):
+            yield chunk
+            observer.rows_read(number, chunk.num_rows)
+
+    write_table(out, chunks())

@@ -59,6 +59,19 @@ class _Tenths(_Part):
                 yield replace(batch, columns=columns, rows=len(chosen), offsets=chosen)
 
 
+@dataclass(frozen=True)
+class _Loaded(_Part):
+    batches: tuple[Batch, ...]
+
+    def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        return iter(self.batches)
+
+
+def in_memory(chunks: Sequence[Chunk], batch_rows: int = 1 << 15) -> list[Chunk]:
+    """The same rows, read now and held in batches of this size."""
+    return [_Loaded(chunk, chunk.rows, tuple(chunk.read(batch_rows, Meter()))) for chunk in chunks]
+
+
 def first_rows(chunks: Sequence[Chunk], rows: int) -> list[Chunk]:
     taken: list[Chunk] = []
     for chunk in chunks:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from fitonce.jobs.queue.records import Outcome, Stored
+from fitonce.jobs.queue.records import Outcome
+from fitonce.jobs.stored import Stored
 from fitonce.pipeline import checkpoint
 from fitonce.pipeline.fitting import State
 from fitonce.pipeline.plan import Cuts

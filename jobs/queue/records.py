@@ -1,16 +1,13 @@
 """What is recorded of submissions and their jobs. docs/formats.md describes the files."""
 
-import json
 import time
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from fitonce.jobs.exit_status import DOUBT, FAULT, INTERRUPTED
 from fitonce.jobs.queue.settings import BudgetSpec, ClusterSpec, JobSpec
-from fitonce.storage.atomic import replacing
-from fitonce.storage.errors import InputError, reading
+from fitonce.jobs.stored import Stored
 
 State = Literal[
     "waiting",
@@ -27,26 +24,6 @@ State = Literal[
 ]
 UNFINISHED = ("waiting", "running")
 HAS_RESULT = ("done", "skipped", "partial")
-
-
-class Stored(BaseModel):
-    """A JSON file with a format's name and version."""
-
-    FORMAT: ClassVar[str]
-    VERSION: ClassVar[int] = 1
-
-    def write(self, path: Path) -> None:
-        document = {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(document, indent=1), "utf-8")
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with reading(str(path)):
-            document = json.loads(path.read_bytes())
-            if document["format"] != cls.FORMAT or document["version"] > cls.VERSION:
-                raise InputError(f"{path} is not a record that this fitonce can read. Upgrade fitonce.")
-            return cls.model_validate(document)
 
 
 class Grant(BaseModel):

@@ -116,3 +116,16 @@ class JobSpec(Table):
             place == Path(data) or (has_magic(data) and place.match(data.replace("**", "*")))
             for place in (out, *out.parents)
         )
+
+
+class ReportSpec(Table):
+    """`data`, `formula` and `options` are those of experiments 5 to 8."""
+
+    title: Line = "fitonce scaling report"
+    experiments: list[int] | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    repeats: Annotated[int, Field(ge=3, le=1 << 20)] | None = None
+    rows: Annotated[int, Field(ge=8000)] | None = None
+    data: Line | None = None
+    formula: str = ""
+    options: dict[str, Any] = {}

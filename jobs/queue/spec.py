@@ -17,7 +17,7 @@ from pydantic import ValidationError, create_model
 from fitonce.jobs.options import Options
 from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format, picture_format
 from fitonce.jobs.queue.grid import expand
-from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, Table
+from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, ReportSpec, Table
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.unseen import check_policy
@@ -35,6 +35,7 @@ _JOB_KEYS = {
     "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver", "scaling", "gain"},
     "predict": _COMMON | {"model", "unseen"},
 }
+_MODEL_KEYS = ("family", "weights", "offset", "l2")
 _REQUIRED = {"fit": ("data", "formula"), "compare": ("data", "formula"), "predict": ("model", "data", "out")}
 _ELSEWHERE = {
     "cluster": "Jobs share one cluster: describe it under [cluster].",
@@ -51,6 +52,7 @@ class Spec:
     budget: BudgetSpec
     cluster: ClusterSpec | None  # None if the spec leaves it open.
     jobs: list[JobSpec]
+    report: ReportSpec
 
 
 class _Faults(list[str]):
@@ -69,7 +71,7 @@ def load_spec(path: str | os.PathLike[str], needs_jobs: bool = True) -> Spec:
     document, folder, faults = _parse(path), Path(path).absolute().parent, _Faults()
     budget, cluster, families = BudgetSpec(), None, dict[str, list[JobSpec]]()
     with faults.at(f"{path}"):
-        _known(document, ("budget", "cluster", "job"))
+        _known(document, ("budget", "cluster", "job", "report"))
     with faults.at(f"{path}, [budget]"):
         budget = BudgetSpec(**_known(document.get("budget", {}), BudgetSpec.model_fields))
     if "cluster" in document:
@@ -89,9 +91,11 @@ def load_spec(path: str | os.PathLike[str], needs_jobs: bool = True) -> Spec:
             families[str(name)] = []
             families[name] = _jobs(table, folder)
     jobs = [] if faults else _linked(families, faults, os.fspath(path))
+    with faults.at(f"{path}, [report]"):
+        report = _report(document.get("report", {}), list(families.values()), folder)
     if faults:
         raise InputError(*dict.fromkeys(faults))
-    return Spec(os.path.realpath(path), budget, cluster, jobs)
+    return Spec(os.path.realpath(path), budget, cluster, jobs, report)
 
 
 def cluster_settings(path: str | None, flags: dict[str, Any]) -> tuple[BudgetSpec, ClusterSpec]:
@@ -167,6 +171,25 @@ def _cluster(table: object, folder: Path) -> ClusterSpec:
     if absent := [f"{key} names no file: {file}" for key, file in files.items() if not os.path.isfile(file)]:
         raise InputError(*absent)
     return cluster.model_copy(update=files)
+
+
+def _report(table: object, families: list[list[JobSpec]], folder: Path) -> ReportSpec:
+    """Without data of its own, a report takes that of the job which it names, or else of the first fit."""
+    given = _known(table, {*ReportSpec.model_fields, *_MODEL_KEYS, "job"} - {"options"})
+    fits = {name: job for jobs in families for job in jobs[::-1] if job.formula for name in (job.group, job.name)}
+    name, own = given.pop("job", None), [key for key in ("data", "formula", *_MODEL_KEYS) if key in given]
+    if name is not None and own:
+        raise InputError(f"give either job or {own[0]}, not both.")
+    if name is not None and str(name) not in fits:
+        raise InputError(f"job names no fit or comparison: {name!r}. {suggest(str(name), fits) if fits else ''}")
+    if own:
+        if missing := [key for key in ("data", "formula") if key not in own]:
+            raise InputError(*(f"{key} is missing." for key in missing))
+        fits = {"own": _job({"name": "report"} | {key: given.pop(key) for key in own}, folder)}
+    if job := fits[str(name)] if name is not None else next(iter(fits.values()), None):
+        options = {key: job.options[key] for key in _MODEL_KEYS if key in job.options}
+        given |= {"data": job.data, "formula": job.formula, "options": options}
+    return ReportSpec(**given)
 
 
 def _jobs(table: dict[str, Any], folder: Path) -> list[JobSpec]:

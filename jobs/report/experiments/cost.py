@@ -1,0 +1,130 @@
+"""The table of the slides' third conclusion: time and memory as the rows grow."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from fitonce.cluster.machine import MemoryWatch
+from fitonce.jobs.report import kernel_svm
+from fitonce.jobs.report import statistics as stats
+from fitonce.jobs.report.findings import Chart, Evidence
+from fitonce.jobs.report.lab import Lab
+from fitonce.jobs.report.yardstick import yardstick_seconds
+from fitonce.pipeline.allocator import return_freed_memory
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.estimate import measure_gap
+from fitonce.pipeline.model import Model
+from fitonce.pipeline.record import USABLE_GAP
+from fitonce.storage.source import Meter
+from fitonce.storage.subset import in_memory
+from fitonce.storage.units import MIB
+
+TITLE = "Time and memory as the rows grow"
+CLAIM = (
+    "Online learning takes O(N) time and O(1) memory. A superlinear batch solver takes O(N log log N) time, and O(N) "
+    "memory if it holds the rows. A kernel SVM takes a higher power of N in both."
+)
+
+_HELD, _SVM = "batch, in memory", "kernel SVM"
+# By solver: the exponents of time and of memory. Each is theory's, and the range in which it is taken to hold.
+_EXPONENTS = {
+    "online": ((1.0, 0.5, 1.25), (0.0, None, 0.35)),
+    "batch": ((1.0, 0.5, 1.25), (0.0, None, 0.35)),
+    _HELD: ((1.0, 0.5, 1.25), (1.0, 0.6, 1.25)),
+    _SVM: ((2.0, 1.4, 3.2), (2.0, 1.0, 2.3)),
+}
+_FITTED_SIZES = 3  # The largest. Below them, fixed costs hide the exponent.
+_YARDSTICK_ROWS, _YARDSTICK_REPEATS = 100_000, 5
+
+
+def _watched(lab: Lab, work: Callable[[], object]) -> tuple[float, float]:
+    """Its seconds, and the MiB that it adds to this process and its local workers."""
+    return_freed_memory()
+    lab.pool.everywhere(return_freed_memory)
+    with MemoryWatch(0.01) as memory:
+        began = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - began
+    return seconds, max(1.0, (memory.peak - memory.first) / MIB)
+
+
+def _costs(lab: Lab, works: Sequence[Callable[[int], object]]) -> Floats:
+    """[seconds or MiB, repeat, work]. The works take turns, so that a slow minute falls on all of them."""
+    seeds = range(lab.seed, lab.seed + lab.effort.timed_repeats)
+    return np.array([[_watched(lab, partial(work, seed)) for work in works] for seed in seeds]).transpose(2, 0, 1)
+
+
+def _against_yardstick(lab: Lab, solver: str) -> stats.Measured:
+    """On one thread, between two runs of a fixed piece of work, so that the machine's own pace cancels."""
+    chunks = lab.subject.subset(min(_YARDSTICK_ROWS, lab.subject.rows), lab.seed)
+    sticks, ratios = [yardstick_seconds()], []
+    for _ in range(_YARDSTICK_REPEATS):
+        model = lab.fit(lab.subject.job, solver, chunks, pool=lab.threads, cores=1).model
+        sticks.append(yardstick_seconds())
+        ratios.append(model.seconds / np.mean(sticks[-2:]) * _YARDSTICK_ROWS / (model.rows + model.rows_dropped))
+    return stats.mean(sorted(ratios)[1:-1])
+
+
+def run(lab: Lab) -> Evidence:
+    subject, found = lab.subject, Evidence()
+    ladder, fits = subject.ladder(lab.effort.halvings), dict[str, list[Model]]()
+    keep_rows = ladder[max(0, len(ladder) - _FITTED_SIZES)] // 10
+
+    def fit(solver: str, rows: int, seed: int) -> None:
+        chunks = subject.subset(rows, seed)
+        if solver == _HELD:
+            lab.fit(subject.job, "batch", in_memory(chunks), pool=lab.threads)
+        else:
+            model = lab.fit(subject.job, solver, chunks, seed=seed, keep_rows=keep_rows).model
+            fits.setdefault(solver, []).extend([model] * (rows == ladder[-1]))
+
+    sample = next(subject.train[0].read(1000, Meter()))
+    row_bytes = sum(column.nbytes for column in sample.columns.values()) / sample.rows
+    sizes = {"online": ladder, "batch": ladder}
+    sizes[_HELD] = [rows for rows in ladder if 2 * rows * row_bytes < lab.capacity.limits.memory / 2]
+    if len(sizes[_HELD]) < len(ladder):
+        found.notes.append("The batch solver in memory is left out at sizes that the memory budget does not hold.")
+    cases = [(solver, rows) for rows in ladder for solver in sizes if rows in sizes[solver]]
+    table = _costs(lab, [partial(fit, *case) for case in cases])
+    costs = {solver: table[:, :, [name == solver for name, _ in cases]] for solver in sizes if sizes[solver]}
+    if kernel_svm.is_installed():
+        sizes[_SVM], works = kernel_svm.works(lab)
+        costs[_SVM] = _costs(lab, works)
+    else:
+        found.notes.append("The kernel SVM is left out: scikit-learn is not installed.")
+
+    for kind, (what, label) in enumerate((("Time", "Seconds"), ("Memory", "Peak MiB, above the idle processes"))):
+        curves = [stats.measured(solver, sizes[solver], costs[solver][kind], True) for solver in costs]
+        lines = []
+        for solver, curve in zip(costs, curves, strict=True):
+            power, *within = _EXPONENTS[solver][kind]
+            lines.append(stats.power_law(f"{('O(1)', 'O(N)', 'O(N²)')[int(power)]}", curve, power))
+            slope = stats.exponent(sizes[solver][-_FITTED_SIZES:], costs[solver][kind][:, -_FITTED_SIZES:])
+            found.checks.append(stats.check(f"{what}, {solver}: exponent in N", slope, power, within, False))
+        found.charts.append(Chart(title=what, x_label="Rows N", y_label=label, series=curves + lines))
+
+    pairs = zip(fits["online"], fits["batch"], strict=True)
+    gap = stats.mean([measure_gap(online.estimate, batch.estimate) for online, batch in pairs])
+    faster = stats.geometric_mean(costs["batch"][0, :, -1] / costs["online"][0, :, -1])
+    found.checks[:0] = [
+        stats.check(f"Gap of one pass from the batch fit of {ladder[-1]:,} rows", gap, 0.0, (None, USABLE_GAP)),
+        stats.check("Batch time over online's, on those rows", faster, within=(1.0, None), is_binding=False),
+    ]
+    found.trends = [
+        *(
+            trend
+            for solver in ("online", "batch")
+            for trend in stats.trend(f"{solver} time in yardsticks", _against_yardstick(lab, solver), 1.6)
+        ),
+        *stats.trend("online memory in MiB", stats.mean(costs["online"][1, :, -1]), 1.6, floor=64),
+        *stats.trend("gap of one pass", gap, 10, floor=2e-4),
+    ]
+    found.method = (
+        f"{lab.effort.timed_repeats} repeats at each size, reading included. Memory is the resident memory that a fit "
+        f"adds, sampled every 10 ms; that of remote workers is not seen. Exponents are fitted to the {_FITTED_SIZES} "
+        "largest sizes. The batch solver reads its files anew in each pass, so its memory is flat; the one in memory "
+        "loads the rows first."
+    )
+    return found

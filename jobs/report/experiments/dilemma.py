@@ -1,0 +1,97 @@
+"""The question of the paper's section 3."""
+
+import numpy as np
+
+from fitonce.jobs.report import statistics as stats
+from fitonce.jobs.report.findings import Chart, Evidence
+from fitonce.jobs.report.lab import Lab
+from fitonce.pipeline.model import Model
+
+TITLE = "In equal time, the solver that sees more rows wins"
+CLAIM = (
+    "Given the same time, the online solver on all that it can read has a lower test loss than the batch solver on "
+    "the largest subset that it can finish."
+)
+
+_SOLVERS = ("batch", "online")
+_MOST_TRIES = 4
+
+
+def _race(lab: Lab, rows: int, seed: int) -> tuple[Model, Model]:
+    """The batch fit of so many rows, and an online fit that ends within its time, the final solve included."""
+    subject = lab.subject
+    batch = lab.fit(subject.job, "batch", subject.subset(rows, seed)).model
+    everything, limit, keep_rows = subject.subset(subject.rows, seed), 0.8 * batch.seconds, rows // 20
+    for _ in range(_MOST_TRIES):
+        online = lab.fit(subject.job, "online", everything, seed=seed, time=limit, keep_rows=keep_rows).model
+        if online.seconds <= batch.seconds and 10 * keep_rows <= online.rows:
+            break
+        limit *= min(1.0, 0.9 * batch.seconds / online.seconds)
+        keep_rows = max(1, min(keep_rows, online.rows // 20))
+    return batch, online
+
+
+def run(lab: Lab) -> Evidence:
+    subject, repeats = lab.subject, 2 * lab.effort.timed_repeats - 2
+    sizes = subject.ladder(lab.effort.halvings - 1, top=2)
+    whole = lab.fit(subject.job, "online", subject.subset(subject.rows, lab.seed)).model
+    models = [model for number in range(repeats) for rows in sizes for model in _race(lab, rows, lab.seed + number)]
+    scores = lab.score([(model.layout, model.theta) for model in (whole, *models)], subject.test)
+    facts = [
+        scores.deviances[1:] - scores.deviances[0],
+        *zip(*((fit.seconds, fit.rows) for fit in models), strict=True),
+    ]
+    excess, seconds, rows = np.reshape(facts, (3, repeats, len(sizes), 2)).transpose(
+        0, 3, 1, 2
+    )  # [solver, repeat, size]
+    unit = whole.dispersion * (~whole.estimate.is_aliased).sum()
+    expected, times = unit * (1 / rows - 1 / whole.rows).mean(axis=1), seconds.mean(axis=1)
+    losses = [stats.measured(name, times[solver], excess[solver]) for solver, name in enumerate(_SOLVERS)]
+    lines = [stats.theory(f"theory for {name}", times[n], expected[n], name) for n, name in enumerate(_SOLVERS)]
+    # Every repeat is judged on the same test rows, so their noise does not average out.
+    lead = stats.mean(((excess[1] - excess[0]) / expected[0]).mean(axis=1))
+    shared = float((scores.errors[1:].reshape(repeats, -1, 2)[:, :, 0] / expected[0]).mean()) / np.sqrt(repeats)
+    lead = lead._replace(error=max(lead.error, shared))
+    return Evidence(
+        method=f"The batch solver fits {sizes[0]:,} to {sizes[-1]:,} rows, and the online one is stopped so as to end "
+        f"within the same time; {repeats} repeats. Loss is the mean deviance on {scores.rows:,} test rows, less that "
+        f"of the fit of all N = {whole.rows:,} rows. For a fit of n rows in random order, theory expects p·(1/n − 1/N).",
+        charts=[
+            Chart(
+                title="Test loss for the time spent",
+                x_label="Seconds",
+                y_label="Test deviance above the fit of all rows",
+                series=[*losses, *lines],
+                y_scale="log" if min(excess.mean(axis=1).min(), expected.min()) > 0 else "linear",
+            ),
+            Chart(
+                title="Rows learned from",
+                x_label="Seconds",
+                y_label="Rows",
+                series=[
+                    stats.measured(name, times[solver], rows[solver], True) for solver, name in enumerate(_SOLVERS)
+                ],
+            ),
+        ],
+        checks=[
+            stats.check(
+                "Online test loss less batch's, over batch's expected excess",
+                lead,
+                float((expected[1] / expected[0]).mean() - 1),
+                (None, 0.0),
+                is_binding=False,
+            ),
+            stats.check(
+                "Online rows over batch's, in the longest time",
+                stats.geometric_mean(rows[1, :, -1] / rows[0, :, -1]),
+                within=(1.0, None),
+                is_binding=False,
+            ),
+            stats.check(
+                "Online seconds over batch's",
+                stats.geometric_mean((seconds[1] / seconds[0]).mean(axis=1)),
+                within=(None, 1.0),
+                is_binding=False,
+            ),
+        ],
+    )

@@ -1,0 +1,73 @@
+"""The slides' first conclusion."""
+
+import numpy as np
+
+from fitonce.jobs.report import statistics as stats
+from fitonce.jobs.report.findings import Chart, Evidence
+from fitonce.jobs.report.lab import Lab
+from fitonce.pipeline.arrays import Floats
+
+TITLE = "Further iterations are just overfitting"
+CLAIM = "Batch iterations after one pass lower the training loss, and leave the test loss where that pass put it."
+
+_FURTHER, _COLD = 3, 6  # Estimates that are shown. A solver that has converged stays where it is.
+
+
+def _changes(lab: Lab, rows: int, seed: int) -> tuple[Floats, float, int]:
+    """[training or test, estimate]: deviance less the one pass's. Also that pass's estimated gap, and its size."""
+    subject = lab.subject
+    chunks = subject.subset(rows, seed)
+    once = lab.fit(subject.job, "online", chunks, seed=seed).model
+    start = once.layout, once.theta
+    further, cold = (lab.fit(subject.job, "batch", chunks, start=begin).path for begin in (start, None))
+    predictors = [
+        path[min(step, len(path) - 1)] for path, steps in ((further, _FURTHER), (cold, _COLD)) for step in range(steps)
+    ]
+    deviances = np.array([lab.score(predictors, part).deviances for part in (chunks, subject.test)])
+    size = int((~(once.estimate.is_aliased | once.estimate.is_separated)).sum())
+    return (deviances - deviances[:, :1]) * once.rows / once.dispersion, once.estimated_gap, size
+
+
+def run(lab: Lab) -> Evidence:
+    rows, repeats = lab.subject.ladder(3)[0], lab.effort.timed_repeats + 1
+    trials = [_changes(lab, rows, lab.seed + number) for number in range(repeats)]
+    changes, gaps, sizes = (np.array(values) for values in zip(*trials, strict=True))
+    further, cold, size = changes[:, :, :_FURTHER], changes[:, :, _FURTHER:], float(sizes.mean())
+    steps, label, parts = np.arange(_FURTHER), f"Deviance on {rows:,} rows, less one pass's", ("training", "test")
+    return Evidence(
+        method=f"{repeats} subsets of {rows:,} rows. The batch solver goes on from the one-pass estimate, and also "
+        f"starts anew. Test deviance is scaled to as many rows. For scale: by chance alone, even the exact fit has a "
+        f"test deviance about p = {size:.0f} above the truth's.",
+        charts=[
+            Chart(
+                title="Going on from one pass",
+                x_label="Further batch iterations",
+                y_label=label,
+                x_scale="linear",
+                y_scale="linear",
+                series=[
+                    *(stats.measured(name, steps, further[:, part]) for part, name in enumerate(parts)),
+                    stats.theory("−p × estimated gap", steps, -size * gaps.mean() * (steps > 0), "training"),
+                    stats.theory("no change", steps, 0.0, "test"),
+                ],
+            ),
+            Chart(
+                title="The batch solver on its own",
+                x_label="Batch iterations, each a pass or more",
+                y_label=label,
+                x_scale="linear",
+                y_scale="symlog",
+                series=[
+                    *(stats.measured(name, np.arange(_COLD) + 1, cold[:, part]) for part, name in enumerate(parts)),
+                    stats.theory("one online pass", np.arange(_COLD) + 1, 0.0),
+                ],
+            ),
+        ],
+        checks=[
+            # For least squares one pass is exact, and rounding is all that can change.
+            stats.check(
+                "Change in training deviance", stats.mean(further[:, 0, -1]), -size * gaps.mean(), (None, 1e-6)
+            ),
+            stats.check("Change in test deviance, over p", stats.mean(further[:, 1, -1] / size), 0.0, (-0.05, 0.05)),
+        ],
+    )

@@ -1,0 +1,148 @@
+"""What a run of the report found. It is what the page shows and the history keeps: docs/report.md describes it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, computed_field
+
+from fitonce.jobs.exit_status import DOUBT
+from fitonce.jobs.stored import Stored
+
+Verdict = Literal["holds", "unclear", "contradicted"]
+Status = Verdict | Literal["failed"]
+Scale = Literal["linear", "log", "symlog"]
+
+
+class Point(BaseModel):
+    x: float
+    y: float
+    low: float | None = None  # Of the 95% confidence interval.
+    high: float | None = None
+
+
+class Series(BaseModel):
+    name: str
+    points: list[Point]
+    is_theory: bool = False
+    of: str = ""  # The measured series whose theory this is, if it is of one alone.
+
+
+class Chart(BaseModel):
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    x_scale: Scale = "log"
+    y_scale: Scale = "log"
+
+
+class Check(BaseModel):
+    """A claim that some measured value lies between `least` and `most`."""
+
+    claim: str
+    value: float | None  # None if it could not be measured.
+    error: float = 0.0  # Its standard error.
+    margin: float = 0.0  # What chance can explain: as rare as three standard errors, given the repeats.
+    theory: float | None = None
+    least: float | None = None
+    most: float | None = None
+    is_binding: bool = True  # False if it rests on the clock, which a busy machine may upset.
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        if self.value is None:
+            return "unclear"
+        below = 0.0 if self.least is None else self.least - self.value
+        above = 0.0 if self.most is None else self.value - self.most
+        miss = max(below, above)
+        return "holds" if miss <= 0 else "unclear" if miss <= self.margin else "contradicted"
+
+
+class Trend(BaseModel):
+    """A figure that is followed from night to night. Lower is better."""
+
+    name: str
+    value: float
+    error: float = 0.0
+    factor: float  # A rise to so many times the usual is a regression,
+    floor: float = 0.0  # where the usual counts as no less than this.
+    setting: str = ""  # Only figures of one name and setting are compared.
+    usual: float | None = None
+    is_regression: bool = False
+
+    @property
+    def limit(self) -> float:
+        return self.factor * max(self.value if self.usual is None else self.usual, self.floor)
+
+
+class Evidence(BaseModel):
+    """What an experiment hands in."""
+
+    method: str = ""
+    charts: list[Chart] = []
+    checks: list[Check] = []
+    trends: list[Trend] = []
+    notes: list[str] = []
+
+
+class Finding(Evidence):
+    number: int
+    title: str
+    claim: str
+    seconds: float
+    error: str = ""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Status:
+        verdicts = {check.verdict for check in self.checks}
+        if self.error:
+            return "failed"
+        return "contradicted" if "contradicted" in verdicts else "holds" if verdicts == {"holds"} else "unclear"
+
+
+class Report(Stored):
+    FORMAT = "fitonce report"
+
+    title: str
+    began: datetime
+    seconds: float
+    effort: str
+    seed: int
+    data: dict[str, Any]
+    machine: dict[str, Any]
+    versions: dict[str, str]
+    experiments: list[Finding]
+    notes: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def flags(self) -> list[str]:
+        """A sentence for everything that needs someone's attention."""
+        flags = []
+        for finding in self.experiments:
+            place = f"experiment {finding.number}"
+            flags += [f"Failed: {place}. {finding.error}"] * bool(finding.error)
+            flags += [
+                f"Regression in {place}: {trend.name} is {trend.value:.3g}; the usual is {trend.usual:.3g}."
+                for trend in finding.trends
+                if trend.is_regression
+            ]
+            flags += [
+                f"Contradicted in {place}: {check.claim}. Measured: {check.value:.3g}."
+                for check in finding.checks
+                if check.is_binding and check.verdict == "contradicted"
+            ]
+        return flags
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def exit_status(self) -> int:
+        return DOUBT if self.flags else 0
+
+    def summary(self) -> str:
+        """The Markdown that `report` prints."""
+        from fitonce.jobs.report.markdown import summarise
+
+        return summarise(self)

@@ -1,0 +1,149 @@
+"""What an experiment is given: the budget, the cluster, the data, and one way to run a fit and time it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fitonce.cluster.errors import Exhausted
+from fitonce.cluster.ledger import Ledger
+from fitonce.cluster.pool import Pool
+from fitonce.cluster.share import Share
+from fitonce.jobs.job import Job, check_workers
+from fitonce.jobs.options import Options
+from fitonce.jobs.queue.capacity import Capacity
+from fitonce.jobs.recorder import Recorder
+from fitonce.jobs.report.effort import Effort
+from fitonce.jobs.report.subject import Subject
+from fitonce.jobs.workloads import Dense, Workload, write_workload
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.budget import PROCESS_BYTES
+from fitonce.pipeline.held_out import Predictor, Scores, score
+from fitonce.pipeline.model import Model
+from fitonce.pipeline.scan import Observer, Scan, one_blas_thread
+from fitonce.storage.source import Chunk
+from fitonce.storage.units import MIB
+
+Shared = TypeVar("Shared")
+
+TRIAL_BYTES = 96 * MIB  # One repeat of an experiment on drawn rows.
+
+
+class Run(NamedTuple):
+    model: Model
+    path: list[Predictor]  # Every estimate on its way.
+
+
+class _Charging(Observer):
+    def __init__(self, share: Share) -> None:
+        self._share = share
+
+    def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
+        self._share.ledger.charge(self._share.account, bytes_read)
+
+
+@one_blas_thread
+def _trial(request: tuple[Callable[[Any, np.random.Generator], ArrayLike], Any], seed: Sequence[int]) -> ArrayLike:
+    trial, shared = request
+    return trial(shared, np.random.default_rng(seed))
+
+
+@dataclass
+class Lab:
+    effort: Effort
+    seed: int
+    capacity: Capacity
+    pool: Pool
+    threads: Pool  # Of this process. Without a cluster, they are `pool` too.
+    scratch: Path
+    own_data: Subject | None
+    is_cluster_given: bool
+    ledger: Ledger = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.ledger = Ledger(self.capacity.limits)
+
+    @contextmanager
+    def share(self, pool: Pool | None = None, cores: float = math.inf) -> Iterator[Share]:
+        """Raises Exhausted once the budget has run out."""
+        pool, ledger = pool or self.pool, self.ledger
+        ledger.resize(pool.cores())
+        account = ledger.open(ledger.root, cores)
+        assert account
+        try:
+            if limit := ledger.exhausted(account):
+                raise Exhausted(limit)
+            with Share(pool, ledger, account) as share:
+                yield share
+        finally:
+            ledger.close(account)
+
+    def repeat(
+        self, trial: Callable[[Shared, np.random.Generator], ArrayLike], shared: Shared, repeats: int, stream: int
+    ) -> Floats:
+        """The results of a trial, side by side on the cluster. Repeat r draws from the seed (seed, stream, r)."""
+        seeds = [(self.seed, stream, number) for number in range(repeats)]
+        room = max(1, int(self.capacity.limits.memory // TRIAL_BYTES))
+        at_once = room if self.capacity.is_local and room < self.capacity.cores else None
+        with self.share() as share:
+            return np.array(list(share.stint().map(_trial, (trial, shared), seeds, at_once)))
+
+    @cached_property
+    def subject(self) -> Subject:
+        if self.own_data:
+            check_workers(self.pool, self.own_data.train)
+            return self.own_data
+        rows = self.effort.rows
+        train, test = (self.generated(Dense(), name, count) for name, count in (("train", rows), ("test", rows // 4)))
+        return Subject(train, train.problem.chunks, test.problem.chunks, rows)
+
+    def generated(self, workload: Workload, name: str, rows: int) -> Job:
+        """A logistic fit of new files, which last until the run ends."""
+        path, seed = self.scratch / name, [self.seed, *name.encode()]
+        if not path.exists():
+            with self.share(self.threads, cores=2) as share:
+                write_workload(workload, path, rows, seed, share.stint(), Observer(), self.effort.chunk_rows)
+        job = Job(path, "y ~ .", within(self.capacity, {"family": "binomial"}))
+        check_workers(self.pool, job.problem.chunks)
+        return job
+
+    def fit(
+        self,
+        job: Job,
+        solver: str,
+        chunks: Sequence[Chunk],
+        *,
+        pool: Pool | None = None,
+        cores: float = math.inf,
+        start: Predictor | None = None,
+        **options: Any,
+    ) -> Run:
+        """An online fit reads the rows once, and keeps no more than a tenth of them."""
+        rows = sum(chunk.rows for chunk in chunks)
+        keep_rows = min(options.pop("keep_rows", rows), rows // 10, job.sizes("online").keep_rows)
+        varied = job.varied(passes=1, keep_rows=keep_rows, **options)
+        with self.share(pool, cores) as share:
+            model = varied.solve(solver, share, recorder := Recorder(_Charging(share)), None, chunks, start).model
+            if model.partial and (limit := self.ledger.exhausted(share.account)):
+                raise Exhausted(limit)
+        return Run(model, [(layout, theta) for _, layout, theta in recorder.estimates])
+
+    def score(self, predictors: Sequence[Predictor], chunks: Sequence[Chunk]) -> Scores:
+        job = self.subject.job
+        with self.share() as share:
+            scan = Scan(chunks, job.sizes("batch").cuts, share.stint(), _Charging(share))
+            return score(job.problem.cost.family, predictors, scan)
+
+
+def within(capacity: Capacity, options: dict[str, Any]) -> Options:
+    """A job's options, held to the memory and the cores that the budget leaves for jobs."""
+    memory = capacity.budget.memory and int(capacity.limits.memory) + PROCESS_BYTES
+    if capacity.is_local:
+        return Options(**options, memory=memory, threads=int(capacity.cores))
+    return Options(**options, memory=memory, cluster=capacity.cluster.name)

@@ -1,0 +1,159 @@
+"""One run of the report: from a spec to the files in its folder."""
+
+import os
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fitonce.cluster.errors import ClusterError, Exhausted
+from fitonce.cluster.machine import usable_cores
+from fitonce.cluster.threads import Threads
+from fitonce.jobs.comparing import warm_up
+from fitonce.jobs.job import Job
+from fitonce.jobs.queue.capacity import Capacity
+from fitonce.jobs.queue.history import digest
+from fitonce.jobs.queue.settings import BudgetSpec, ClusterSpec, ReportSpec
+from fitonce.jobs.queue.spec import load_spec
+from fitonce.jobs.report import circumstances
+from fitonce.jobs.report.effort import FULL, QUICK
+from fitonce.jobs.report.experiments import EXPERIMENTS, ON_FILES
+from fitonce.jobs.report.findings import Evidence, Finding, Report
+from fitonce.jobs.report.history import add_to_history, mark_regressions, read_history
+from fitonce.jobs.report.lab import TRIAL_BYTES, Lab, within
+from fitonce.jobs.report.publishing import check_folder, publish
+from fitonce.jobs.report.subject import Subject, describe
+from fitonce.jobs.stop import Stop
+from fitonce.storage.errors import InputError, printable
+from fitonce.storage.secrets import redacted
+from fitonce.storage.units import format_duration, format_size
+
+_GENERATED = {"source": "the dense workload, generated for this run", "formula": "y ~ .", "family": "binomial"}
+
+
+def report(
+    spec: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    quick: bool = False,
+    only: Sequence[int] | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> Report:
+    """Run the experiments, add them to the history in the folder `out`, and write the page there.
+
+    A fault in the call or the spec raises InputError before anything runs. What needs attention is in `flags`.
+    """
+    budget, cluster, settings = BudgetSpec(), None, ReportSpec()
+    if spec is not None:
+        loaded = load_spec(spec, needs_jobs=False)
+        budget, cluster, settings = loaded.budget, loaded.cluster, loaded.report
+    numbers, seed = _chosen(settings.experiments if only is None else only), settings.seed if seed is None else seed
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 1 << 62):
+        raise InputError(f"--seed must be a whole number from 0, not {seed!r}.")
+    effort = replace(QUICK if quick else FULL, **settings.model_dump(include={"rows", "repeats"}, exclude_none=True))
+    capacity = Capacity(budget, cluster or ClusterSpec(kind="threads"))
+    if capacity.limits.memory < TRIAL_BYTES:
+        need = format_size(capacity.budget_for(TRIAL_BYTES))
+        raise InputError(f"A report needs at least {need} of memory, and it has {format_size(capacity.memory)}.")
+    folder, own_data, data = check_folder(out), None, _GENERATED | {"rows": effort.rows}
+    if settings.data and set(numbers) & set(ON_FILES):
+        job = Job(settings.data, settings.formula, within(capacity, settings.options))
+        own_data, data = Subject.of_user(job, effort.rows), describe(job)
+
+    def tell(line: str) -> None:
+        if progress:
+            print(printable(line), file=sys.stderr, flush=True)
+
+    with Stop() as stop, _alone_in(folder, tell) as scratch, ExitStack() as running:
+        began, machine, (past, notes) = datetime.now(UTC), circumstances.machine(), read_history(folder)
+        pool = threads = running.enter_context(Threads(int(min(usable_cores(), capacity.cores))))
+        if capacity.cluster.kind != "threads":
+            pool = running.enter_context(replace(capacity.deployment(scratch), has_dashboard=False).open(tell))
+        pool.everywhere(warm_up)
+        warm_up()
+        machine |= {"run_on": pool.description, "budget": budget.model_dump(exclude_defaults=True)}
+        lab = Lab(effort, int(seed), capacity, pool, threads, scratch, own_data, cluster is not None)
+        # The data may grow from night to night, so its number of rows is no part of the setting.
+        model = {key: value for key, value in data.items() if key != "rows"}
+        timed = [model, machine["processor"], machine["run_on"], budget.memory]
+        findings = []
+        for number in numbers:
+            tell(f"Experiment {number}: {EXPERIMENTS[number].TITLE} …")
+            finding = _attempt(number, lab, [asdict(effort), *(timed if number in ON_FILES else ())])
+            stop.check()
+            mark_regressions(finding, past)
+            findings.append(finding)
+            tell(f"  {finding.status}, in {format_duration(finding.seconds)}. {finding.error}".rstrip())
+        result = Report(
+            title=settings.title,
+            began=began,
+            seconds=(datetime.now(UTC) - began).total_seconds(),
+            effort=effort.name,
+            seed=int(seed),
+            data=data,
+            machine=machine,
+            versions=circumstances.versions(),
+            experiments=findings,
+            notes=notes,
+        )
+        with stop.deferred():
+            add_to_history(folder, result)
+            publish(folder, result, past)
+    tell(f"Wrote {folder / 'index.html'}")
+    return result
+
+
+def _chosen(numbers: Sequence[int] | None) -> list[int]:
+    if numbers is not None and not (numbers and all(number in EXPERIMENTS for number in numbers)):
+        raise InputError(f"The experiments are numbered 1 to {len(EXPERIMENTS)}, so {numbers!r} names none or others.")
+    return sorted(set(numbers or EXPERIMENTS))
+
+
+@contextmanager
+def _alone_in(folder: Path, tell: Callable[[str], None]) -> Iterator[Path]:
+    """Wait for any other run in the folder, since each would upset the other's times. Yields an empty scratch folder."""
+    lock, scratch = FileLock(folder / ".lock"), folder.absolute() / ".scratch"
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            tell(f"Another report is running in {folder}: waiting for it to end.")
+            lock.acquire()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)  # A killed run leaves this, and perhaps a draft.
+        for draft in (*folder.glob(".*.partial"), *folder.glob("history/.*.partial")):
+            draft.unlink()
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        lock.release()
+
+
+def _attempt(number: int, lab: Lab, setting: list[Any]) -> Finding:
+    """Whatever goes wrong in one experiment, the others run."""
+    experiment, began, error = EXPERIMENTS[number], time.perf_counter(), ""
+    try:
+        evidence = experiment.run(lab)
+    except Exhausted as limit:
+        evidence, error = Evidence(), f"The {limit} ran out.".replace("cluster's", "report's")
+    except (InputError, ClusterError) as fault:
+        evidence, error = Evidence(), str(fault)
+    except Exception as fault:
+        place = traceback.extract_tb(fault.__traceback__)[-1]
+        evidence, error = Evidence(), f"{type(fault).__name__} in {Path(place.filename).name}:{place.lineno}: {fault}"
+    for trend in evidence.trends:
+        trend.setting = digest(setting)
+    facts = {"number": number, "title": experiment.TITLE, "claim": experiment.CLAIM, "error": redacted(error)}
+    return Finding(**dict(evidence) | facts, seconds=time.perf_counter() - began)

@@ -1,0 +1,55 @@
+"""The data and the model that experiments 5 to 8 are run on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fitonce.jobs.job import Job
+from fitonce.pipeline.formula import used_columns
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+from fitonce.storage.source import Chunk
+from fitonce.storage.subset import first_rows, hold_out
+
+LEAST_ROWS = 1000  # A tenth of fewer is less than the smallest sample that a fit keeps.
+_LEAST_DATA = 10_000
+
+
+@dataclass(frozen=True)
+class Subject:
+    job: Job
+    train: Sequence[Chunk]
+    test: Sequence[Chunk]
+    rows: int  # The most that a fit is given.
+
+    @classmethod
+    def of_user(cls, job: Job, most_rows: int) -> "Subject":
+        if job.problem.rows < _LEAST_DATA:
+            raise InputError(f"{job.problem.name} has {job.problem.rows:,} rows, and a report needs {_LEAST_DATA:,}.")
+        train, test = hold_out(job.problem.chunks, most_rows // 4)
+        if not test:
+            raise InputError(f"The chunks of {job.problem.name} are too small to hold a tenth of their rows out.")
+        return cls(job, train, test, min(most_rows, sum(chunk.rows for chunk in train)))
+
+    def subset(self, rows: int, seed: int) -> list[Chunk]:
+        return first_rows(shuffled(self.train, seed), rows)
+
+    def ladder(self, halvings: int, top: int = 0) -> list[int]:
+        """Sizes that double, up to the most rows halved `top` times."""
+        sizes = [self.rows >> count for count in range(top + halvings, top - 1, -1)]
+        return [size for size in sizes if size >= LEAST_ROWS]
+
+
+def describe(job: Job) -> dict[str, Any]:
+    problem, options = job.problem, job.options
+    facts = {
+        "source": problem.name,
+        "formula": problem.formula.text,
+        "family": problem.cost.family.name,
+        "weights": options.weights,
+        "offset": options.offset,
+        "l2": options.l2,
+        "rows": problem.rows,
+        "columns": list(used_columns(problem.formula.factors)),
+    }
+    return {key: value for key, value in facts.items() if value}

@@ -1,0 +1,43 @@
+"""Numbers and sentences that the page and the Markdown summary share."""
+
+import math
+from collections import Counter
+
+from fitonce.jobs.report.findings import Check, Report
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
+    return text.replace("-", "−")
+
+
+def with_error(value: float | None, error: float) -> str:
+    """With as many digits as the error leaves meaning in."""
+    if value is None:
+        return "not measured"
+    if not error or not 1e-3 < abs(value) < 1e4:
+        return number(value) + f" ± {error:.1g}".replace("-", "−") * bool(error)
+    digits = min(6, max(0, 1 - math.floor(math.log10(error))))
+    return f"{value:,.{digits}f} ± {error:,.{digits}f}".replace("-", "−")
+
+
+def allowed(check: Check) -> str:
+    if check.least is None or check.most is None:
+        return f"at most {number(check.most)}" if check.least is None else f"at least {number(check.least)}"
+    return f"{number(check.least)} to {number(check.most)}"
+
+
+def outcome(report: Report) -> str:
+    counts = Counter(finding.status for finding in report.experiments)
+    attention = f"{len(report.flags)} flag{'s' * (len(report.flags) > 1)}" if report.flags else "No flags"
+    others = "".join(
+        f", {counts[status]} {status}" for status in ("unclear", "contradicted", "failed") if counts[status]
+    )
+    return f"{attention}. Of {len(report.experiments)} experiment(s), {counts['holds']} bear their claim out{others}."
+
+
+def leading_check(checks: list[Check]) -> Check | None:
+    """The worst, and among equals the first."""
+    return min(checks, key=lambda check: ("contradicted", "unclear", "holds").index(check.verdict), default=None)

@@ -1,0 +1,32 @@
+"""Records that are kept as versioned JSON."""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel
+
+from fitonce.storage.atomic import replacing
+from fitonce.storage.errors import InputError, reading
+
+
+class Stored(BaseModel):
+    """A JSON file with a format's name and version."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(self.to_dict(), indent=1), "utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(str(path)):
+            document = json.loads(path.read_bytes())
+            if document["format"] != cls.FORMAT or document["version"] > cls.VERSION:
+                raise InputError(f"{path} is not a record that this fitonce can read. Upgrade fitonce.")
+            return cls.model_validate(document)
