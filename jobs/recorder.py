@@ -14,6 +14,7 @@ class Recorder(Observer):
         self._progress = progress or Observer()
         self._started = time.perf_counter()
         self.estimates: list[tuple[float, Layout, Floats]] = []
+        self.opening = 0.0  # The seconds until the first task was done.
 
     def pass_began(self, number: int, rows: int, reason: str = "") -> None:
         self._progress.pass_began(number, rows, reason)
@@ -22,6 +23,7 @@ class Recorder(Observer):
         self._progress.rows_read(task, rows)
 
     def advanced(self, bytes_read: int, is_milestone: bool = False) -> None:
+        self.opening = self.opening or time.perf_counter() - self._started
         self._progress.advanced(bytes_read)
 
     def estimated(self, layout: Layout, theta: Floats) -> None:

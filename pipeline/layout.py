@@ -31,6 +31,11 @@ class Layout:
     def empty(cls, formula: Formula) -> "Layout":
         return cls(formula, None, [{} for _ in formula.categorical_terms])
 
+    @classmethod
+    def uncentred(cls, formula: Formula) -> "Layout":
+        """Of numeric terms as they are, which is how a nonlinear model must see them."""
+        return cls(formula, np.zeros(len(formula.numeric_terms)), [])
+
     @property
     def dense_size(self) -> int:
         """The intercept and the numeric terms."""

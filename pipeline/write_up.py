@@ -6,8 +6,8 @@ from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.fit import Fit
-from fitonce.pipeline.gauss_newton.tangent import uncentred
 from fitonce.pipeline.inference import Inference
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.problem import Problem, Solution
 from fitonce.pipeline.record import USABLE_GAP
@@ -61,7 +61,7 @@ def write_up(
         scaling=fit.scaling,
         gain=fit.gain,
         errors="model" if family.is_likelihood else "robust",
-        layout=uncentred(formula) if is_nonlinear else solution.layout,
+        layout=Layout.uncentred(formula) if is_nonlinear else solution.layout,
         theta=estimate.centred if is_nonlinear else inference.theta,
         own=family if family.name.startswith(OWN) else None,
     )

@@ -50,8 +50,8 @@ class TableSource:
 
     name = _NAME
 
-    def __init__(self, data: Any) -> None:
-        self._table = as_table(data)
+    def __init__(self, data: Any, chunk_rows: int | None = None) -> None:
+        self._table, self._chunk_rows = as_table(data), chunk_rows
         self._schemas = Schemas()
         self._schemas.add(self.name, self._table.schema)
 
@@ -68,7 +68,7 @@ class TableSource:
     def chunks(self, columns: Sequence[str]) -> list[TableChunk]:
         wanted = tuple(self._schemas.column(name) for name in columns)
         table = self._table.select(list(dict.fromkeys(column.stored for column in wanted)))
-        size = max(1024, least_chunk_rows(table.num_rows))
+        size = self._chunk_rows or max(1024, least_chunk_rows(table.num_rows))
         return [TableChunk(table.slice(start, size), start, wanted) for start in range(0, table.num_rows, size)]
 
 

@@ -122,7 +122,7 @@ class Service(Stored):
     is_ready: bool = False
     where: str = ""
     dashboard: str | None = None
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     error: str = ""
 
     def serves(self, cluster: str | None) -> bool:

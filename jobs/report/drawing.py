@@ -105,7 +105,7 @@ def _tick(axis: Axis, scale: str, is_whole: bool) -> None:
     low, high = axis.get_view_interval()
     if scale == "log":
         axis.set_major_locator(
-            LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5) if high > 4 * low else "all", numticks=8)
+            LogLocator(subs=(1,) if high > 150 * low else (1, 2, 5) if high > 4 * low else "all", numticks=9)
         )
         axis.set_minor_formatter(NullFormatter())
     elif scale == "linear":

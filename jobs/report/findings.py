@@ -114,7 +114,7 @@ class Report(Stored):
     machine: dict[str, Any]
     versions: dict[str, str]
     experiments: list[Finding]
-    notes: list[str] = []
+    notes: list[str]
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -38,6 +38,7 @@ TRIAL_BYTES = 96 * MIB  # One repeat of an experiment on drawn rows.
 class Run(NamedTuple):
     model: Model
     path: list[Predictor]  # Every estimate on its way.
+    opening: float  # The seconds of its first task, which runs alone.
 
 
 class _Charging(Observer):
@@ -59,11 +60,11 @@ class Lab:
     effort: Effort
     seed: int
     capacity: Capacity
-    pool: Pool
-    threads: Pool  # Of this process. Without a cluster, they are `pool` too.
+    pool: Pool  # For fits of files: the spec's cluster, or else `threads`.
+    threads: Pool  # Of this process.
+    workers: Callable[[], Pool] | None  # The spec's cluster, or local processes that start on first use.
     scratch: Path
     own_data: Subject | None
-    is_cluster_given: bool
     ledger: Ledger = field(init=False)
 
     def __post_init__(self) -> None:
@@ -91,7 +92,7 @@ class Lab:
         seeds = [(self.seed, stream, number) for number in range(repeats)]
         room = max(1, int(self.capacity.limits.memory // TRIAL_BYTES))
         at_once = room if self.capacity.is_local and room < self.capacity.cores else None
-        with self.share() as share:
+        with self.share(self.workers() if self.workers else None) as share:
             return np.array(list(share.stint().map(_trial, (trial, shared), seeds, at_once)))
 
     @cached_property
@@ -132,7 +133,7 @@ class Lab:
             model = varied.solve(solver, share, recorder := Recorder(_Charging(share)), None, chunks, start).model
             if model.partial and (limit := self.ledger.exhausted(share.account)):
                 raise Exhausted(limit)
-        return Run(model, [(layout, theta) for _, layout, theta in recorder.estimates])
+        return Run(model, [(layout, theta) for _, layout, theta in recorder.estimates], recorder.opening)
 
     def score(self, predictors: Sequence[Predictor], chunks: Sequence[Chunk]) -> Scores:
         job = self.subject.job

@@ -27,7 +27,7 @@ def render_page(report: Report, past: Sequence[Report]) -> str:
         ]
         for finding in report.experiments
     }
-    followed = [(finding, trend) for finding in report.experiments for trend in finding.trends]
+    followed = [(finding, trend) for finding in reversed(report.experiments) for trend in finding.trends]
     trends = [
         (finding, trend, Markup(draw_trend(earlier(trend, runs), f"trend{position}")))
         for position, (finding, trend) in enumerate(followed)

@@ -1,7 +1,7 @@
 """Distributions of rows whose optimum θ*, Hessian H and gradient variance G are known without sampling."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fitonce.pipeline.design import NO_VALUES, Design, Rows
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.scan import Observer
+from fitonce.storage.table import TableSource
 
 _MODEL_SEED = 2003
 _SIGNALS = {"binomial": (-0.5, 1.2), "poisson": (0.0, 0.5)}  # The mean and the standard deviation of the true η.
@@ -66,18 +67,21 @@ class Population:
             y = random.poisson(np.exp(eta) * random.exponential(size=rows))
         return {f"x{j}": column.astype(np.float32) for j, column in enumerate(x)} | {"y": y.astype(np.float64)}
 
-    def fit(self, table: dict[str, Any], rows: int, observer: Observer | None = None, **choices: Any) -> Model:
+    def fit(self, table: dict[str, Any], rows: int, recorder: Recorder | None = None, **choices: Any) -> Model:
         """Of the first rows, on one thread. An online fit keeps a tenth of them, and reads them once."""
         choices |= {} if choices.get("solver") == "batch" else {"keep_rows": rows // 10, "passes": 1}
         first = {name: column[:rows] for name, column in table.items()}
-        job = Job(first, "y ~ .", Options(family=self.family, threads=1, **choices))
+        # The rows are in random order already, so many small chunks would only cost time.
+        opener = partial(TableSource, chunk_rows=rows)
+        job = Job(first, "y ~ .", Options(family=self.family, threads=1, **choices), opener)
+        zero = (Layout.uncentred(job.problem.formula), np.zeros(self.size)) if recorder else None
         with job.alone() as share:
-            return job.solve(job.options.solver, share, observer or Observer()).model
+            return job.solve(job.options.solver, share, recorder or Observer(), start=zero).model
 
     def path(self, table: dict[str, Any], rows: int, **choices: Any) -> tuple[Model, Floats]:
-        """A fit, and every estimate on its way."""
-        model = self.fit(table, rows, recorder := Recorder(), **choices)
-        plain = Layout(model.layout.formula, np.zeros(self.size - 1), [])
+        """A batch fit that sets out from θ = 0, and every estimate on its way."""
+        model = self.fit(table, rows, recorder := Recorder(), solver="batch", **choices)
+        plain = Layout.uncentred(model.layout.formula)
         return model, np.array([plain.translated(layout, theta) for _, layout, theta in recorder.estimates])
 
     def _moment(self, is_variance: bool) -> Floats:

@@ -1,5 +1,6 @@
 """One run of the report: from a spec to the files in its folder."""
 
+import multiprocessing
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from fitonce.cluster.errors import ClusterError, Exhausted
 from fitonce.cluster.machine import usable_cores
+from fitonce.cluster.pool import Pool
 from fitonce.cluster.threads import Threads
 from fitonce.jobs.comparing import warm_up
 from fitonce.jobs.job import Job
@@ -25,7 +28,7 @@ from fitonce.jobs.queue.history import digest
 from fitonce.jobs.queue.settings import BudgetSpec, ClusterSpec, ReportSpec
 from fitonce.jobs.queue.spec import load_spec
 from fitonce.jobs.report import circumstances
-from fitonce.jobs.report.effort import FULL, QUICK
+from fitonce.jobs.report.effort import FULL, QUICK, Effort
 from fitonce.jobs.report.experiments import EXPERIMENTS, ON_FILES
 from fitonce.jobs.report.findings import Evidence, Finding, Report
 from fitonce.jobs.report.history import add_to_history, mark_regressions, read_history
@@ -35,8 +38,9 @@ from fitonce.jobs.report.subject import Subject, describe
 from fitonce.jobs.stop import Stop
 from fitonce.storage.errors import InputError, printable
 from fitonce.storage.secrets import redacted
-from fitonce.storage.units import format_duration, format_size
+from fitonce.storage.units import MIB, format_duration, format_size
 
+_TASK_BYTES = 256 * MIB
 _GENERATED = {"source": "the dense workload, generated for this run", "formula": "y ~ .", "family": "binomial"}
 
 
@@ -53,6 +57,8 @@ def report(
 
     A fault in the call or the spec raises InputError before anything runs. What needs attention is in `flags`.
     """
+    if getattr(multiprocessing.current_process(), "_inheriting", False):  # It would wait for its own parent's lock.
+        raise ClusterError("A script that makes a report needs the guard `if __name__ == '__main__':` around it.")
     budget, cluster, settings = BudgetSpec(), None, ReportSpec()
     if spec is not None:
         loaded = load_spec(spec, needs_jobs=False)
@@ -61,7 +67,7 @@ def report(
     if not (isinstance(seed, Integral) and 0 <= int(seed) < 1 << 62):
         raise InputError(f"--seed must be a whole number from 0, not {seed!r}.")
     effort = replace(QUICK if quick else FULL, **settings.model_dump(include={"rows", "repeats"}, exclude_none=True))
-    capacity = Capacity(budget, cluster or ClusterSpec(kind="threads"))
+    capacity = Capacity(budget, cluster) if cluster else _default_capacity(budget)
     if capacity.limits.memory < TRIAL_BYTES:
         need = format_size(capacity.budget_for(TRIAL_BYTES))
         raise InputError(f"A report needs at least {need} of memory, and it has {format_size(capacity.memory)}.")
@@ -76,13 +82,8 @@ def report(
 
     with Stop() as stop, _alone_in(folder, tell) as scratch, ExitStack() as running:
         began, machine, (past, notes) = datetime.now(UTC), circumstances.machine(), read_history(folder)
-        pool = threads = running.enter_context(Threads(int(min(usable_cores(), capacity.cores))))
-        if capacity.cluster.kind != "threads":
-            pool = running.enter_context(replace(capacity.deployment(scratch), has_dashboard=False).open(tell))
-        pool.everywhere(warm_up)
-        warm_up()
-        machine |= {"run_on": pool.description, "budget": budget.model_dump(exclude_defaults=True)}
-        lab = Lab(effort, int(seed), capacity, pool, threads, scratch, own_data, cluster is not None)
+        lab = running.enter_context(_lab(effort, int(seed), capacity, cluster is not None, scratch, own_data, tell))
+        machine |= {"run_on": lab.pool.description, "budget": budget.model_dump(exclude_defaults=True)}
         # The data may grow from night to night, so its number of rows is no part of the setting.
         model = {key: value for key, value in data.items() if key != "rows"}
         timed = [model, machine["processor"], machine["run_on"], budget.memory]
@@ -113,6 +114,13 @@ def report(
     return result
 
 
+def _default_capacity(budget: BudgetSpec) -> Capacity:
+    """With local workers if the budget holds two or more: small fits on threads wait for the interpreter's lock."""
+    local = Capacity(budget, ClusterSpec())
+    is_roomy = local.workers > 1 and local.limits.memory >= local.cores * _TASK_BYTES
+    return local if is_roomy else Capacity(budget, ClusterSpec(kind="threads"))
+
+
 def _chosen(numbers: Sequence[int] | None) -> list[int]:
     if numbers is not None and not (numbers and all(number in EXPERIMENTS for number in numbers)):
         raise InputError(f"The experiments are numbered 1 to {len(EXPERIMENTS)}, so {numbers!r} names none or others.")
@@ -121,7 +129,7 @@ def _chosen(numbers: Sequence[int] | None) -> list[int]:
 
 @contextmanager
 def _alone_in(folder: Path, tell: Callable[[str], None]) -> Iterator[Path]:
-    """Wait for any other run in the folder, since each would upset the other's times. Yields an empty scratch folder."""
+    """Wait for any other run in the folder, since each would upset the other's times. Yields a scratch folder."""
     lock, scratch = FileLock(folder / ".lock"), folder.absolute() / ".scratch"
     try:
         try:
@@ -141,13 +149,39 @@ def _alone_in(folder: Path, tell: Callable[[str], None]) -> Iterator[Path]:
         lock.release()
 
 
+@contextmanager
+def _lab(
+    effort: Effort,
+    seed: int,
+    capacity: Capacity,
+    is_cluster_given: bool,
+    scratch: Path,
+    own_data: Subject | None,
+    tell: Callable[[str], None],
+) -> Iterator[Lab]:
+    with ExitStack() as running:
+        threads = running.enter_context(Threads(int(min(usable_cores(), capacity.cores))))
+
+        @cache
+        def workers() -> Pool:
+            pool = running.enter_context(replace(capacity.deployment(scratch), has_dashboard=False).open(tell))
+            pool.check_versions()
+            pool.everywhere(warm_up)
+            return pool
+
+        warm_up()
+        has_workers = capacity.cluster.kind != "threads"
+        pool = workers() if has_workers and is_cluster_given else threads
+        yield Lab(effort, seed, capacity, pool, threads, workers if has_workers else None, scratch, own_data)
+
+
 def _attempt(number: int, lab: Lab, setting: list[Any]) -> Finding:
     """Whatever goes wrong in one experiment, the others run."""
     experiment, began, error = EXPERIMENTS[number], time.perf_counter(), ""
     try:
         evidence = experiment.run(lab)
     except Exhausted as limit:
-        evidence, error = Evidence(), f"The {limit} ran out.".replace("cluster's", "report's")
+        evidence, error = Evidence(), f"The {limit} ran out.".replace("cluster's ", "")
     except (InputError, ClusterError) as fault:
         evidence, error = Evidence(), str(fault)
     except Exception as fault:
@@ -156,4 +190,4 @@ def _attempt(number: int, lab: Lab, setting: list[Any]) -> Finding:
     for trend in evidence.trends:
         trend.setting = digest(setting)
     facts = {"number": number, "title": experiment.TITLE, "claim": experiment.CLAIM, "error": redacted(error)}
-    return Finding(**dict(evidence) | facts, seconds=time.perf_counter() - began)
+    return Finding.model_validate(dict(evidence) | facts | {"seconds": time.perf_counter() - began})

@@ -74,10 +74,10 @@ def theory(name: str, x: ArrayLike, y: ArrayLike, of: str = "") -> Series:
     return Series(name=name, points=points, is_theory=True, of=of)
 
 
-def power_law(name: str, series: Series, power: float) -> Series:
-    """A line of this slope through the last point of a series."""
-    x, last = np.array([point.x for point in series.points]), series.points[-1]
-    return theory(name, x, last.y * (x / last.x) ** power, series.name)
+def power_law(name: str, series: Series, power: float, through: int = -1) -> Series:
+    """A line of this slope through a point of a series."""
+    x, anchor = np.array([point.x for point in series.points]), series.points[through]
+    return theory(name, x, anchor.y * (x / anchor.x) ** power, series.name)
 
 
 def check(

@@ -35,7 +35,7 @@ def outcome(report: Report) -> str:
     others = "".join(
         f", {counts[status]} {status}" for status in ("unclear", "contradicted", "failed") if counts[status]
     )
-    return f"{attention}. Of {len(report.experiments)} experiment(s), {counts['holds']} bear their claim out{others}."
+    return f"{attention}. Of {len(report.experiments)} claim(s), {counts['holds']} hold{others}."
 
 
 def leading_check(checks: list[Check]) -> Check | None:

@@ -14,8 +14,9 @@ from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.gauss_newton.learner import TangentLearner, finite
-from fitonce.pipeline.gauss_newton.tangent import Tangents, uncentred
+from fitonce.pipeline.gauss_newton.tangent import Tangents
 from fitonce.pipeline.inference import infer
+from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend
 from fitonce.pipeline.passes import reason_to_go_on
 from fitonce.pipeline.problem import NoModel, Solution, changed
@@ -36,7 +37,7 @@ class GaussNewtonState:
 
 
 def _blocks(tangents: Tangents, task: Task, pace: Pace) -> tuple[Tally, Iterator[Rows]]:
-    encoder = Encoder(uncentred(tangents.formula), tangents.model, Meter())
+    encoder = Encoder(Layout.uncentred(tangents.formula), tangents.model, Meter())
     blocks = map(encoder.encode, task.blocks(pace, encoder.tally.meter))
     return encoder.tally, (rows for rows in blocks if rows is not None)
 
@@ -166,7 +167,7 @@ class GaussNewtonSolver:
         return sums
 
     def _count(self, whole: Tally, part: Tally, task: Task) -> None:
-        layout = uncentred(self._tangents.formula)
+        layout = Layout.uncentred(self._tangents.formula)
         whole.merge(part, np.arange(layout.size), layout)
         self._state.bytes_read += part.meter.bytes_read
         self._scan.observer.rows_read(task.number, part.rows_read)

@@ -38,7 +38,7 @@ class Tangents:
     def parameters(self) -> Layout:
         """With a column for each parameter."""
         terms = tuple(Term((Factor(name, Column(name)),)) for name in self.start)
-        return Layout(replace(self.formula, has_intercept=False, terms=terms), np.zeros(len(terms)), [])
+        return Layout.uncentred(replace(self.formula, has_intercept=False, terms=terms))
 
     def check(self, rows: Rows, theta: Floats) -> None:
         self.model.check_gradients(list(self.start), theta[1:], _matrix(rows.design, self.formula))
@@ -73,11 +73,6 @@ class Tangents:
             moved = theta + width * (np.arange(len(theta)) == column)
             bend[column, 1:] = slopes @ (self.model.output(moved[1:], x)[1] - gradients) / width
         return Expected(0.0, (bend + bend.T) / 2)
-
-
-def uncentred(formula: Formula) -> Layout:
-    """The layout of a nonlinear model's data, which it must see as it is."""
-    return Layout(formula, np.zeros(len(formula.numeric_terms)), [])
 
 
 def outputs_of(family: Family, layout: Layout, theta: Floats, design: Design) -> Floats:

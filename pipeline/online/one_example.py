@@ -9,8 +9,9 @@ HESSIAN, FISHER, DIAGONAL, SCALAR, AVERAGED, FIXED = range(6)
 # Places in `sums`: t, the trace of the summed Hessians, and two sums whose ratio is the recent dispersion.
 COUNT, TRACE, SQUARES, CURVATURES = range(4)
 
-_SLOW_POWER = 2 / 3  # The averaged rule's step falls as t to minus this power,
-_SLOW_AFTER = 20  # from so many rows for each column on.
+# The averaged rule's first step, over the trace of the mean Hessian. A longer one biases the average, and a shorter
+# one is slow in weak directions. After so many rows for each column, it falls as t to minus this power.
+_SLOW_STEP, _SLOW_AFTER, _SLOW_POWER = 0.25, 20, 2 / 3
 
 
 @compiled
@@ -100,6 +101,6 @@ def _scaled(
             sums[TRACE] += news * x[entry] * x[entry] / units[at[entry]]
         step = len(x) / sums[TRACE]
         if scaling == AVERAGED:
-            step = 0.5 * sums[COUNT] / sums[TRACE] * (1 + sums[COUNT] / (_SLOW_AFTER * len(x))) ** -_SLOW_POWER
+            step = _SLOW_STEP * sums[COUNT] / sums[TRACE] * (1 + sums[COUNT] / (_SLOW_AFTER * len(x))) ** -_SLOW_POWER
         for entry in range(len(x)):
             out[at[entry]] = step * x[entry] / units[at[entry]]

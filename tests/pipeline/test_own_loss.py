@@ -1,5 +1,7 @@
 """Losses of one's own, against scikit-learn, statsmodels and SciPy."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,6 +51,17 @@ def test_a_loss_that_is_not_convex_has_the_sandwichs_errors(solver, gap):
     assert exact.gap(model) < gap
     assert model.estimated_gap**0.5 == pytest.approx(exact.gap(model) ** 0.5, abs=0.002**0.5)  # The sample's noise.
     assert exact.worst_error(model) < (1e-3 if solver == "batch" else 0.02)
+
+
+@pytest.mark.parametrize("solver", ["online", "batch"])
+def test_the_example_loss_is_fitted_to_targets_far_from_zero(solver):
+    frame, example = make_table("gaussian", 10_000), Path(__file__).parents[2] / "examples" / "own_losses.py"
+    exact = sandwich_fit(frame, "y ~ x + a", lambda y, x, theta: np.sqrt(1 + (x @ theta - y) ** 2))
+    exact.coefficients["Intercept"] += 1e6
+    model = fitonce.fit(
+        frame.assign(y=frame.y + 1e6), "y ~ x + a", family=f"{example}:HUBER", solver=solver, keep_rows=1000
+    )
+    assert (exact.gap(model) < 0.002, exact.worst_error(model) < 0.01) == (True, True)
 
 
 def test_the_scale_of_a_loss_changes_nothing():

@@ -17,7 +17,7 @@ CLAIM = (
     "of order 1/N they need about log N and log log N iterations."
 )
 
-_POPULATION = Population(size=10, condition=2.0)
+_POPULATION = Population(size=10, condition=4.0)
 _SCALINGS = {"Newton": "hessian", "scalar Φ": "scalar"}
 _SHOWN = 30  # Iterations.
 _ROUNDING = 1e-18  # A smaller gap is noise.
@@ -27,7 +27,7 @@ def _gaps(sizes: Sequence[int], random: np.random.Generator) -> Floats:
     """[scaling, size, iteration], with NaN after the last."""
     table, gaps = _POPULATION.draw(random, max(sizes)), np.full((2, len(sizes), 2 * _SHOWN), np.nan)
     for position, rows in enumerate(sizes):
-        fits = [_POPULATION.path(table, rows, solver="batch", scaling=scaling) for scaling in _SCALINGS.values()]
+        fits = [_POPULATION.path(table, rows, scaling=scaling) for scaling in _SCALINGS.values()]
         exact = fits[0][0].estimate
         for rule, (_, path) in enumerate(fits):
             distance = path[: 2 * _SHOWN] - exact.values
@@ -58,17 +58,16 @@ def run(lab: Lab) -> Evidence:
     values = np.linalg.eigvalsh(_POPULATION.hessian / np.outer(scale, scale))
     fall = -2 * np.log(1 - values[0] / values[-1])  # Of the gap's logarithm, in one iteration.
     curves = [stats.measured(name, steps, gaps[:, rule, -1, :_SHOWN], True) for rule, name in enumerate(_SCALINGS)]
-    first, second = (point.y for point in curves[0].points[:2])
-    last, doubling = curves[1].points[-1], np.arange(len(curves[0].points))
-    squaring = first * (second / first) ** (2.0**doubling - 1)
-    # With e(k+1) = C·e(k)² and a first gap that grows as N, 2^k grows as log N.
-    unit = first * first / second * sizes / sizes[-1]
-    newtons = np.log2(np.log(unit / USABLE_GAP) / np.log(first / second))
+    last, (before, after) = curves[1].points[-1], curves[0].points[-2:]
+    # Newton's gap follows g(k+1) = C·g(k)², and a given error in θ is a gap in proportion to N.
+    constant, doubling = after.y / before.y**2, np.arange(1, after.x + 1)
+    squaring = (constant * before.y) ** (2 ** (doubling - before.x)) / constant
+    newtons = before.x + np.log2(np.log(constant * USABLE_GAP * sizes[-1] / sizes) / np.log(constant * before.y))
     scalars = needed[:, 1, -1].mean() + np.log(sizes / sizes[-1]) / fall
     growth = [stats.mean(np.polyfit(np.log(sizes), needed[:, rule].T, 1)[0]) for rule in range(2)]
     late = np.array([-np.diff(np.log(path[np.isfinite(path)]))[-5:].mean() for path in scalar])
     return Evidence(
-        method=f"{repeats} draws of a logistic model with 10 coefficients, fitted by the batch solver with each Φ. An "
+        method=f"{repeats} draws of a logistic model with 10 coefficients, fitted from θ = 0 with each Φ. An "
         f"iteration count is that to a gap of {USABLE_GAP}: a squared error of a hundredth of the fit's own.",
         charts=[
             Chart(

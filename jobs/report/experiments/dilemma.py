@@ -33,7 +33,7 @@ def _race(lab: Lab, rows: int, seed: int) -> tuple[Model, Model]:
 
 def run(lab: Lab) -> Evidence:
     subject, repeats = lab.subject, 2 * lab.effort.timed_repeats - 2
-    sizes = subject.ladder(lab.effort.halvings - 1, top=2)
+    sizes = subject.ladder(max(2, lab.effort.halvings - 1), top=2)
     whole = lab.fit(subject.job, "online", subject.subset(subject.rows, lab.seed)).model
     models = [model for number in range(repeats) for rows in sizes for model in _race(lab, rows, lab.seed + number)]
     scores = lab.score([(model.layout, model.theta) for model in (whole, *models)], subject.test)
@@ -41,9 +41,8 @@ def run(lab: Lab) -> Evidence:
         scores.deviances[1:] - scores.deviances[0],
         *zip(*((fit.seconds, fit.rows) for fit in models), strict=True),
     ]
-    excess, seconds, rows = np.reshape(facts, (3, repeats, len(sizes), 2)).transpose(
-        0, 3, 1, 2
-    )  # [solver, repeat, size]
+    # Each is [solver, repeat, size].
+    excess, seconds, rows = np.reshape(facts, (3, repeats, len(sizes), 2)).transpose(0, 3, 1, 2)
     unit = whole.dispersion * (~whole.estimate.is_aliased).sum()
     expected, times = unit * (1 / rows - 1 / whole.rows).mean(axis=1), seconds.mean(axis=1)
     losses = [stats.measured(name, times[solver], excess[solver]) for solver, name in enumerate(_SOLVERS)]
@@ -55,7 +54,7 @@ def run(lab: Lab) -> Evidence:
     return Evidence(
         method=f"The batch solver fits {sizes[0]:,} to {sizes[-1]:,} rows, and the online one is stopped so as to end "
         f"within the same time; {repeats} repeats. Loss is the mean deviance on {scores.rows:,} test rows, less that "
-        f"of the fit of all N = {whole.rows:,} rows. For a fit of n rows in random order, theory expects p·(1/n − 1/N).",
+        f"of the fit of all N = {whole.rows:,} rows. For n rows in random order, theory expects p·(1/n − 1/N).",
         charts=[
             Chart(
                 title="Test loss for the time spent",

@@ -17,8 +17,8 @@ CLAIM = (
 )
 
 _SOLVERS: dict[str, dict[str, str]] = {
-    "batch": {"solver": "batch"},
     "online": {"solver": "online"},
+    "batch": {"solver": "batch"},
     "one example at a time": {"solver": "stochastic"},
     "natural gradient": {"solver": "stochastic", "scaling": "fisher"},
 }
@@ -45,6 +45,7 @@ def run(lab: Lab) -> Evidence:
     )
     for stream, (case, (population, solvers)) in enumerate(_CASES.items(), start=10):
         errors, best = lab.repeat(_errors, (population, solvers, sizes), repeats, stream), population.constant
+        batch = errors[:, solvers.index("batch"), -1]
         series = [stats.measured(name, sizes, errors[:, position]) for position, name in enumerate(solvers)]
         series.append(stats.theory("tr(H⁻¹GH⁻¹)" + ", the Cramér-Rao bound" * (case == "right"), sizes, best))
         if case == "wrong":
@@ -57,7 +58,7 @@ def run(lab: Lab) -> Evidence:
             last = errors[:, position, -1]
             found.checks.append(stats.near(f"{title}, {name}: constant over theory's", stats.mean(last / best), 1.0))
             if name != "batch" and case == "right":
-                found.trends += stats.trend(f"error over batch's, {name}", stats.ratio(last, errors[:, 0, -1]), 1.1)
-        paired = stats.ratio(errors[:, 1, -1], errors[:, 0, -1])
+                found.trends += stats.trend(f"error over batch's, {name}", stats.ratio(last, batch), 1.1)
+        paired = stats.ratio(errors[:, 0, -1], batch)
         found.checks.append(stats.near(f"{title}: online error over batch's on the same rows", paired, 1.0, 0.01))
     return found

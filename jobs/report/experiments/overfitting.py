@@ -29,27 +29,28 @@ def _changes(lab: Lab, rows: int, seed: int) -> tuple[Floats, float, int]:
 
 
 def run(lab: Lab) -> Evidence:
-    rows, repeats = lab.subject.ladder(3)[0], lab.effort.timed_repeats + 1
+    rows, repeats = lab.subject.ladder(lab.effort.halvings // 2 + 1)[0], 2 * lab.effort.timed_repeats - 2
     trials = [_changes(lab, rows, lab.seed + number) for number in range(repeats)]
     changes, gaps, sizes = (np.array(values) for values in zip(*trials, strict=True))
     further, cold, size = changes[:, :, :_FURTHER], changes[:, :, _FURTHER:], float(sizes.mean())
-    steps, label, parts = np.arange(_FURTHER), f"Deviance on {rows:,} rows, less one pass's", ("training", "test")
+    steps, label, parts = np.arange(_FURTHER), "Deviance less that of one pass", ("training", "test")
+    fall = stats.theory("−p × estimated gap", steps, -size * gaps.mean() * (steps > 0))
+    lines = fall, stats.theory("no change", steps, 0.0)
     return Evidence(
         method=f"{repeats} subsets of {rows:,} rows. The batch solver goes on from the one-pass estimate, and also "
         f"starts anew. Test deviance is scaled to as many rows. For scale: by chance alone, even the exact fit has a "
         f"test deviance about p = {size:.0f} above the truth's.",
         charts=[
-            Chart(
-                title="Going on from one pass",
-                x_label="Further batch iterations",
-                y_label=label,
-                x_scale="linear",
-                y_scale="linear",
-                series=[
-                    *(stats.measured(name, steps, further[:, part]) for part, name in enumerate(parts)),
-                    stats.theory("−p × estimated gap", steps, -size * gaps.mean() * (steps > 0), "training"),
-                    stats.theory("no change", steps, 0.0, "test"),
-                ],
+            *(
+                Chart(
+                    title=f"Going on from one pass: {name} loss",
+                    x_label="Further batch iterations",
+                    y_label=label,
+                    x_scale="linear",
+                    y_scale="linear",
+                    series=[stats.measured(name, steps, further[:, part]), lines[part]],
+                )
+                for part, name in enumerate(parts)
             ),
             Chart(
                 title="The batch solver on its own",

@@ -10,7 +10,7 @@ from fitonce.jobs.report import statistics as stats
 from fitonce.jobs.report.findings import Chart, Check, Evidence, Series
 from fitonce.jobs.report.lab import Lab
 from fitonce.jobs.report.population import Population, as_rows
-from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.online.stepper import Stepper
 
@@ -26,7 +26,7 @@ _FAMILY = family_named(_POPULATION.family)
 _START = 500  # Rows of the batch fit from which every rule sets out: the theorem is about the final phase.
 _GAINS = (0.25, 0.5, 0.75, 1.5, 2.0, 3.0)
 _EXACT, _LEARNED, _SLOW = "Φ = H⁻¹ from the start", "Φ learned from t rows", "Φ learned from 4√t rows"
-_SCALAR, _DIAGONAL, _AVERAGED, _DEFICIENT = "scalar Φ", "diagonal Φ", "scalar, averaged", "Φ of rank p − 3"
+_SCALAR, _DIAGONAL, _AVERAGED, _DEFICIENT = "Scalar Φ", "Diagonal Φ", "Scalar, averaged", "Φ of rank p − 3"
 
 
 class _Rule(NamedTuple):
@@ -86,12 +86,12 @@ def _constant(phi: Floats | None) -> float:
     return float(np.trace(spread)) / _POPULATION.constant
 
 
-def _lemma(gain: float, times: Floats) -> Floats:
+def _lemma(gain: float, times: Indices) -> Floats:
     """Lemma 1's recursion, solved from the best constant at the start."""
     if gain == 0.5:
         return 1 + np.log(times / _START) / 4
     limit = gain * gain / (2 * gain - 1)
-    return limit + (1 - limit) * (_START / times) ** (2 * gain - 1)
+    return np.asarray(limit + (1 - limit) * (_START / times) ** (2 * gain - 1))
 
 
 def run(lab: Lab) -> Evidence:
@@ -115,7 +115,7 @@ def run(lab: Lab) -> Evidence:
         return Chart(title=title, x_label="Rows t", y_label="t·E‖θ − θ*‖² over the best", series=series, **scale)
 
     best, lost, kept = stats.theory("the best", times, 1.0), _GAINS[:2], np.array([0.75, 1, 1.5, 2, 3])
-    crude = [stats.theory(f"limit for {name}", times, constant, name) for name, constant in constants.items()]
+    crude = [stats.theory(f"{name}: its limit", times, constant, name) for name, constant in constants.items()]
     slow = [stats.theory(f"lemma 1 at c = {c:g}", times, _lemma(c, times), f"c = {c:g}") for c in lost]
     stuck, gains = curves(_DEFICIENT), np.linspace(0.6, 3, 25)
     ends = np.array([errors[_EXACT if c == 1 else f"c = {c:g}"][:, -1] for c in kept]).T

@@ -1,23 +1,19 @@
 """Scaling with columns and with cores."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fitonce.cluster.pool import Pool
-from fitonce.jobs.comparing import warm_up
-from fitonce.jobs.queue.capacity import Capacity
-from fitonce.jobs.queue.settings import ClusterSpec
 from fitonce.jobs.report import statistics as stats
 from fitonce.jobs.report.findings import Chart, Evidence
 from fitonce.jobs.report.lab import Lab
 from fitonce.jobs.report.population import Population
+from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.formula import used_columns
 from fitonce.storage.order import shuffled
 from fitonce.storage.subset import first_rows
-from fitonce.storage.units import MIB
 
 TITLE = "Scaling with columns and with workers"
 CLAIM = "A Φ of full rank costs O(p²) a row for p coefficients. Sums over rows add, so more cores shorten a pass."
@@ -25,7 +21,6 @@ CLAIM = "A Φ of full rank costs O(p²) a row for p coefficients. Sums over rows
 _SOLVERS = ("online", "batch")
 _WIDTHS = 5
 _LEAST_EFFICIENCY = 0.6
-_WORKER_BYTES = 200 * MIB  # For a task, beside the process's libraries.
 
 
 def _columns(lab: Lab, found: Evidence) -> str:
@@ -51,52 +46,40 @@ def _columns(lab: Lab, found: Evidence) -> str:
     )
 
 
-@contextmanager
-def _pools(lab: Lab, found: Evidence) -> Iterator[dict[str, Pool]]:
-    """The spec's cluster. If it names none: threads, and as many worker processes as the budget holds."""
-    if lab.pool is not lab.threads:
-        yield {"workers": lab.pool}
-        return
-    local = Capacity(lab.capacity.budget, ClusterSpec())
-    if lab.is_cluster_given or local.cores < 2:
-        yield {"threads": lab.pool}
-    elif local.workers < 2 or local.limits.memory < local.cores * _WORKER_BYTES:
-        found.notes.append("Worker processes are left out: the memory budget does not hold them.")
-        yield {"threads": lab.pool}
-    else:
-        with replace(local.deployment(lab.scratch), has_dashboard=False).open() as workers:
-            workers.everywhere(warm_up)
-            yield {"threads": lab.pool, "workers": workers}
+def _timed(lab: Lab, pool: Pool, counts: Sequence[int]) -> Floats:
+    """[the whole pass or all but its first task, repeat, cores]: seconds."""
+    subject = lab.subject
+    chunks = subject.subset(subject.rows, lab.seed)
+    runs = [
+        [lab.fit(subject.job, "online", chunks, pool=pool, cores=count) for count in counts]
+        for _ in range(lab.effort.timed_repeats)
+    ]
+    seconds = [[(run.model.seconds, run.model.seconds - run.opening) for run in repeat] for repeat in runs]
+    return np.array(seconds).transpose(2, 0, 1)
 
 
 def _cores(lab: Lab, found: Evidence) -> str:
-    subject = lab.subject
-    rows, repeats = subject.ladder(1)[0], lab.effort.timed_repeats
-    chunks, series, most = subject.subset(rows, lab.seed), [], 1
-    with _pools(lab, found) as pools:
-        for name, pool in pools.items():
-            top = int(min(pool.cores(), lab.capacity.cores))
-            counts, most = sorted({min(top, 1 << power) for power in range(top.bit_length() + 1)}), max(most, top)
-            lab.fit(
-                subject.job, "online", subject.subset(subject.ladder(3)[0], lab.seed), pool=pool
-            )  # Opens the files.
-            seconds = np.array(
-                [
-                    [lab.fit(subject.job, "online", chunks, pool=pool, cores=count).model.seconds for count in counts]
-                    for _ in range(repeats)
-                ]
-            )
-            series.append(stats.measured(name, counts, seconds, True))
-            if top > 1:
-                speed = stats.geometric_mean(seconds[:, 0] / seconds[:, -1])
-                claim, least = f"Speed on {top} cores over one, {name}", _LEAST_EFFICIENCY * top
-                found.checks.append(stats.check(claim, speed, top, (least, None), is_binding=False))
-    if most == 1:
-        found.notes.append("There is one core, so nothing can be said of more.")
-    counts = [point.x for point in series[0].points]
-    series.append(stats.theory("1 / cores", counts, series[0].points[0].y / np.array(counts)))
+    series = []
+    pools = {"threads": lab.threads} if lab.pool is lab.threads else {}
+    pools |= {"workers": lab.workers()} if lab.workers else {}
+    for name, pool in pools.items():
+        top = int(min(pool.cores(), lab.capacity.cores))
+        counts = sorted({min(top, 1 << power) for power in range(top.bit_length() + 1)})
+        whole, shared = _timed(lab, pool, counts)
+        series += [stats.measured(name, counts, whole, True)]
+        series += [stats.measured(f"{name}, after the first task", counts, shared, True)]
+        series += [stats.power_law(f"1 / cores: {name}", series[-1], -1, through=0)]
+        if top > 1:
+            speed = stats.geometric_mean(shared[:, 0] / shared[:, -1])
+            claim = f"Speed on {top} cores over one, {name}, after the first task"
+            found.checks.append(stats.check(claim, speed, top, (_LEAST_EFFICIENCY * top, None), is_binding=False))
+        else:
+            found.notes.append("There is one core, so nothing can be said of more.")
     found.charts.append(Chart(title="Cores", x_label="Cores", y_label="Seconds of the online pass", series=series))
-    return f"Cores: one pass over {rows:,} rows. The coordinator's work counts as a core's."
+    return (
+        f"Cores: one pass over {lab.subject.rows:,} rows, whose first task runs alone. The coordinator's work counts "
+        "as a core's."
+    )
 
 
 def run(lab: Lab) -> Evidence:

@@ -1,5 +1,8 @@
 """Models of one's own, against SciPy and numerical derivatives."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,19 +13,9 @@ from fitonce.jobs.workloads import TwoGaussians
 
 UNIT_FORMULA = "y ~ x0 + x1 + x2 + x3 + x4"
 
-
-def decay(theta, x):
-    height, rate, floor = theta
-    fall = np.exp(-rate * x[:, 0])
-    return floor + height * fall, np.c_[fall, -height * x[:, 0] * fall, np.ones(len(x))]
-
-
-def squares(y, f):
-    return (f - y) ** 2, 2 * (f - y), 2
-
-
-START = {"height": 1.0, "rate": 0.001, "floor": 0.0}
-DECAY = fitonce.Nonlinear(decay, lambda columns: START, squares)
+OWN = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "own_losses.py"))
+DECAY, decay, squares = OWN["DECAY"], OWN["decay"], OWN["squares"]
+START = DECAY.start([])
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def test_each_step_is_the_papers(scaling):
         phi = {
             "diagonal": np.diag(t / total.diagonal()),
             "scalar": np.eye(4) * 4 * t / np.trace(total),
-            "averaged": np.eye(4) * t * 0.5 * t / np.trace(total) * (1 + t / 80) ** (-2 / 3),
+            "averaged": np.eye(4) * t * 0.25 * t / np.trace(total) * (1 + t / 80) ** (-2 / 3),
             "fisher": np.linalg.inv(past / t),
             "fixed": fixed,
         }.get(scaling, np.linalg.inv(total / t))

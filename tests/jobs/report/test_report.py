@@ -1,0 +1,190 @@
+"""Whole runs of the report, made small, on a user's data."""
+
+import json
+import os
+import shutil
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import make_table
+from selenium import webdriver
+
+import fitonce
+from fitonce.jobs.cli import main
+from fitonce.jobs.report import running
+from fitonce.jobs.report.experiments import recursion
+from fitonce.jobs.report.lab import Lab
+from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.online import one_example
+
+SMALL = replace(
+    running.QUICK, sizes=(1000, 4000), repeats=5, steps=8000, few_repeats=3, timed_repeats=2, halvings=1, svm_rows=400
+)
+TITLE = "</title><img src=x onerror=alert(1)> @all"
+SPEC = f"""
+[budget]
+cores = 2
+[cluster]
+kind = "threads"
+[report]
+title = "{TITLE}"
+data = "data.parquet"
+formula = "y ~ `<script>` + z + a"
+family = "binomial"
+"""
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """The folder of a first run of every experiment, and each online fit of files that it made."""
+    folder, fits, fit = tmp_path_factory.mktemp("report"), [], Lab.fit
+    make_table(rows=18_000).rename(columns={"x": "<script>"}).to_parquet(folder / "data.parquet", row_group_size=4500)
+    (folder / "spec.toml").write_text(SPEC)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "QUICK", SMALL)
+        patch.setattr(Lab, "fit", lambda *given, **more: fits.append(fit(*given, **more)) or fits[-1])
+        fitonce.report(folder / "spec.toml", out=folder / "out", quick=True)
+    return folder, [run.model for run in fits if run.model.solver == "online"]
+
+
+@pytest.fixture
+def again(first, tmp_path, monkeypatch, capsys):
+    """Run some experiments once more, after a copy of that run."""
+    shutil.copytree(first[0] / "out", tmp_path / "out")
+    monkeypatch.setattr(running, "QUICK", SMALL)
+
+    def run(only):
+        status = main(
+            ["report", f"{first[0]}/spec.toml", "--out", f"{tmp_path}/out", "--quick", "--only", only, "--json"]
+        )
+        return status, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_every_experiment_gives_its_figures_in_each_form(first):
+    out = first[0] / "out"
+    report, table = json.loads((out / "report.json").read_text()), pd.read_parquet(out / "report.parquet")
+    assert [(found["number"], found["error"]) for found in report["experiments"]] == [(n, "") for n in range(1, 9)]
+    assert (report["flags"], report["seed"], report["versions"]["numpy"]) == ([], 0, np.__version__)
+    for found in report["experiments"]:
+        series = [series for chart in found["charts"] for series in chart["series"]]
+        assert {one["is_theory"] for one in series if one["points"]} == {True, False}
+        own = table[table.experiment == found["number"]]
+        points = [point["y"] for one in series for point in one["points"]]
+        assert own[own.kind.isin(["measured", "theory"])].value.tolist() == points
+        assert own[own.kind == "check"].verdict.tolist() == [check["verdict"] for check in found["checks"]]
+    assert (table.low <= table.value)[table.kind == "measured"].all()
+    summary = (out / "summary.md").read_text()
+    assert ("<img" in summary, "@all" in summary, summary.count("\n| ")) == (False, False, 9)
+    assert sorted(path.name for path in out.glob(".*")) in ([], [".lock"])
+
+
+def test_online_fits_read_once_and_keep_a_tenth_at_most(first):
+    whole = [model for model in first[1] if not model.partial]
+    assert len(whole) > 20
+    assert all(model.passes == 1 and 10 * model.keep_rows <= model.rows for model in whole)
+
+
+def test_a_browser_draws_every_chart_and_shows_the_users_text_as_text(first, tmp_path):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs Debian's chromium and chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    for flag in ["headless", *quiet.split(), *["no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    page = shutil.copy(first[0] / "out" / "index.html", tmp_path / "alone.html")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        browser.get(page.as_uri())
+        drawn = browser.execute_script(
+            """return [...document.querySelectorAll("figure svg")].map(svg => {
+                const frame = svg.getBoundingClientRect();
+                const inside = [...svg.querySelectorAll("[id*=series] use")].map(mark => mark.getBoundingClientRect())
+                    .filter(box => box.width && box.left > frame.left && box.right < frame.right
+                                             && box.top > frame.top && box.bottom < frame.bottom);
+                return frame.width > 250 ? inside.length : 0;
+            })"""
+        )
+        strangers = browser.execute_script(
+            "return document.querySelectorAll('script, img').length + performance.getEntriesByType('resource').length"
+        )
+        text, log = browser.execute_script("return document.body.innerText"), browser.get_log("browser")
+    experiments = json.loads((first[0] / "out" / "report.json").read_text())["experiments"]
+    points = [
+        sum(len(series["points"]) for series in chart["series"] if not series["is_theory"])
+        for found in experiments
+        for chart in found["charts"]
+    ]
+    assert drawn == points + [1] * sum(len(found["trends"]) for found in experiments)
+    assert (min(drawn) > 0, strangers, log) == (True, 0, [])
+    assert ("y, <script>, z, a" in text, TITLE in text) == (True, True)
+
+
+def test_a_planted_slowdown_is_flagged(again, monkeypatch):
+    encode = Encoder.encode
+
+    def slow(encoder, batches):
+        time.sleep(0.03)
+        return encode(encoder, batches)
+
+    monkeypatch.setattr(Encoder, "encode", slow)
+    monkeypatch.setattr("fitonce.jobs.report.experiments.cost._watched", lambda lab, work: (work(), (1.0, 1.0))[1])
+    status, report = again("7")
+    assert status == 3
+    assert any(flag.startswith("Regression in experiment 7: online time") for flag in report["flags"])
+
+
+def test_a_planted_wrong_phi_is_flagged_and_the_right_one_is_not(again, monkeypatch):
+    monkeypatch.setattr(running, "QUICK", replace(SMALL, repeats=20))
+    assert again("2")[0] == 0
+    rule = one_example.stochastic_rule
+
+    def timid(scaling, gain, *rest):
+        rule(scaling, gain / 4 if scaling == one_example.HESSIAN else gain, *rest)
+
+    monkeypatch.setattr(one_example, "stochastic_rule", timid)
+    status, report = again("2")
+    assert (status, report["experiments"][0]["status"]) == (3, "contradicted")
+    assert report["flags"][0].startswith("Regression in experiment 2: error over the best")
+    assert report["flags"][1].startswith("Contradicted in experiment 2: Φ learned from t rows")
+
+
+def test_a_failed_experiment_and_a_damaged_history_spare_the_rest(again, tmp_path, monkeypatch):
+    monkeypatch.setattr(recursion, "_norms", lambda *_: 1 / 0)
+    (damaged := tmp_path / "out" / "history" / "2001.json").write_text('{"format": "fitonce rep')
+    status, report = again("3,4")
+    assert (status, report["experiments"][0]["status"], report["experiments"][1]["error"]) == (3, "failed", "")
+    assert report["experiments"][1]["trends"][0]["usual"] > 0
+    page = (tmp_path / "out" / "index.html").read_text()
+    assert ("ZeroDivisionError" in page, "2001.json is left out" in page, damaged.exists()) == (True, True, True)
+
+
+def test_a_budget_that_runs_out_fails_the_experiments_that_are_left(tmp_path):
+    (tmp_path / "spec.toml").write_text('[budget]\ntime = "1ms"\n[cluster]\nkind = "threads"')
+    report = fitonce.report(tmp_path / "spec.toml", out=tmp_path / "out", only=[3, 7])
+    assert [found.error for found in report.experiments] == ["The time ran out."] * 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "flags", "message"),
+    [
+        ("", ["--only", "9"], "numbered 1 to 8"),
+        ("[report]\nrepeets = 3", [], "Did you mean 'repeats'"),
+        ("[report]\ndata = 'd'", [], "formula is missing"),
+        ("[report]\njob = 'lat'\n[[job]]\nname = 'late'\ndata = 'd'\nformula = 'y ~ x'", [], "Did you mean 'late'"),
+        ("[[job]]\ndata = 'absent'\nformula = 'y ~ x'", [], "No such file or folder"),
+        ("[budget]\nmemory = '300MiB'", [], "A report needs at least"),
+        ("", ["--out", "."], "holds index.html but no history"),
+    ],
+)
+def test_a_fault_in_the_call_is_refused_before_anything_is_written(tmp_path, monkeypatch, capsys, spec, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "spec.toml").write_text(spec)
+    (tmp_path / "index.html").write_text("someone's own")
+    assert main(["report", "spec.toml", "--out", "out", *flags]) == 2
+    assert (message in capsys.readouterr().err, len(list(tmp_path.iterdir()))) == (True, 2)
