@@ -24,16 +24,16 @@ class Effort:
 QUICK = Effort(
     name="quick",
     sizes=(1000, 4000, 16_000),
-    repeats=30,
-    steps=64_000,
+    repeats=24,
+    steps=32_000,
     few_repeats=6,
-    rows=400_000,
-    chunk_rows=12_500,
+    rows=320_000,
+    chunk_rows=10_000,
     halvings=2,
     timed_repeats=3,
     svm_rows=2400,
     columns=128,
-    wide_rows=25_000,
+    wide_rows=16_000,
 )
 FULL = Effort(
     name="full",

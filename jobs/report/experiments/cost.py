@@ -37,7 +37,7 @@ _EXPONENTS = {
     _SVM: ((2.0, 1.4, 3.2), (2.0, 1.0, 2.3)),
 }
 _FITTED_SIZES = 3  # The largest. Below them, fixed costs hide the exponent.
-_YARDSTICK_ROWS, _YARDSTICK_REPEATS = 60_000, 5
+_YARDSTICK_ROWS, _YARDSTICK_REPEATS = 40_000, 5
 
 
 def _watched(lab: Lab, work: Callable[[], object]) -> tuple[float, float]:
