@@ -7,11 +7,12 @@ import scipy.linalg
 
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.coding import Coding, reported_coding
-from fitonce.pipeline.curvature import FullCurvature, NotConvexError, independent
+from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite
 from fitonce.pipeline.estimate import Estimate
-from fitonce.pipeline.problem import Cost, NoModel, Solution
+from fitonce.pipeline.problem import Cost, Solution
 
 _INVOLVED = 1e-4  # A coefficient's part in a separated direction, from which on it has no finite estimate.
+_FIRM_ROWS = 200  # A Hessian that rests on fewer is too uncertain for standard errors, if the data has far more.
 _LEAST_NOISE = 1e-9  # A level of one row is fitted exactly, and would leave G singular.
 
 
@@ -48,6 +49,7 @@ class Inference:
     theta: Floats  # The same fit in the layout's columns, with reference levels at zero.
     dispersion: float
     estimated_gap: float
+    has_firm_errors: bool
 
 
 def infer(solution: Solution, cost: Cost) -> Inference:
@@ -63,8 +65,12 @@ def infer(solution: Solution, cost: Cost) -> Inference:
     scale = np.sqrt(reporter.gram.diagonal())
     counted = reporter.is_estimable & ~_pivots(directions * scale[:, np.newaxis])
 
-    information = loss.hessian if family.is_canonical else solution.expected.information
-    inverse, covariance = _covariances(reporter, information, penalty, solution.expected.noise, counted)
+    if family.is_likelihood:
+        information = loss.hessian if family.is_canonical else solution.expected.information
+        inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
+        covariance, is_firm = inverse, True
+    else:
+        inverse, covariance, is_firm = _sandwich(reporter, solution, cost, counted)
     pearson = max(2 * solution.loss.value, 0.0) if family.is_quadratic else solution.expected.pearson
     degrees = tally.rows - int(reporter.is_estimable.sum())
     is_scaled = family.has_dispersion and family.is_likelihood
@@ -88,29 +94,24 @@ def infer(solution: Solution, cost: Cost) -> Inference:
         among_shown = np.vdot(FullCurvature(inverse, shown).inverse(), inverse @ error @ inverse)
         gap = max(gap, float(among_shown / shown.sum()))
     gap /= cost.dispersion(pearson, degrees, tally) if family.is_likelihood else 1.0
-    return Inference(reporter, estimate, theta, dispersion, gap)
+    return Inference(reporter, estimate, theta, dispersion, gap, is_firm)
 
 
-def _covariances(
-    reporter: Reporter, information: Floats, penalty: Floats, noise: Floats, counted: Mask
-) -> tuple[Floats, Floats]:
-    """The inverse of the gradient's variance G, and the estimate's covariance H⁻¹GH⁻¹. For a likelihood G is H."""
-    try:
-        inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
-        if not noise.size:
-            return inverse, inverse
-        # The penalty counts in G as it does for a likelihood, at the scale that the rows have.
-        noise, information = reporter.matrix(noise), reporter.matrix(information)
-        scale = max(float(np.vdot(inverse, noise) / (np.vdot(inverse, information) or 1.0)), 1e-200)
-        noise += scale * (reporter.matrix(np.diag(penalty)) + _LEAST_NOISE * information)
-        return FullCurvature(noise, counted).inverse(), inverse @ noise @ inverse
-    except NotConvexError:
-        if not noise.size:
-            raise
-        raise NoModel(
-            "The fit ended where the loss does not curve upwards in every direction, so it has no standard errors. "
-            "Try --solver batch, another start, or a penalty such as --l2 1."
-        ) from None
+def _sandwich(reporter: Reporter, solution: Solution, cost: Cost, counted: Mask) -> tuple[Floats, Floats, bool]:
+    """The inverse of the gradient's variance G, the covariance H⁻¹GH⁻¹, and whether the rows can bear these out."""
+    expected, penalty = solution.expected, reporter.matrix(np.diag(cost.penalty(solution.layout.size)))
+    information, noise = reporter.matrix(expected.information), reporter.matrix(expected.noise)
+    is_firm = expected.curved_rows >= min(_FIRM_ROWS + 2 * counted.sum(), solution.tally.rows / 20)
+    if not is_positive_definite(information + penalty, counted):
+        information, is_firm = reporter.matrix(solution.loss.hessian), False
+    inverse = FullCurvature(information + penalty, counted).inverse()
+    scale = abs(float(np.vdot(inverse, noise) / (np.vdot(inverse, information) or 1.0)))
+    # The penalty counts in G as it does for a likelihood, at the scale that the rows have.
+    least = max(_LEAST_NOISE * scale, cost.dispersion(0.0, 1, solution.tally))
+    noise += max(scale, least) * penalty + least * information
+    if not is_positive_definite(noise, counted):  # The kept sample's correction took too much away.
+        noise, is_firm = max(scale, least) * (information + penalty), False
+    return FullCurvature(noise, counted).inverse(), inverse @ noise @ inverse, bool(is_firm)
 
 
 def _orthonormal(directions: Floats, gram: Floats) -> Floats:

@@ -17,4 +17,6 @@ def reason_to_go_on(fit: Fit, passes: int, solution: Solution, inference: Infere
         return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
     if not solution.is_separation_sure:
         return "Some coefficients look separated in the kept sample: reading the data again to make sure."
+    if not inference.has_firm_errors and passes == 1:
+        return "Few rows carry the curvature of the loss: reading the data again, for the standard errors."
     return ""

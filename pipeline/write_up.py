@@ -2,7 +2,6 @@
 
 import math
 
-from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.fit import Fit
@@ -56,7 +55,7 @@ def write_up(
         estimated_gap=gap,
         converged=solution.is_converged and not (estimate.is_separated | estimate.is_aliased).all(),
         partial=bool(limit),
-        warnings=_warnings(problem, solution, estimate) + doubts,
+        warnings=_warnings(problem, solution, inference) + doubts,
         estimate=estimate,
         scaling=fit.scaling,
         gain=fit.gain,
@@ -67,8 +66,8 @@ def write_up(
     )
 
 
-def _warnings(problem: Problem, solution: Solution, estimate: Estimate) -> list[str]:
-    warnings = solution.tally.meter.warnings(problem.name)
+def _warnings(problem: Problem, solution: Solution, inference: Inference) -> list[str]:
+    warnings, estimate = solution.tally.meter.warnings(problem.name), inference.estimate
     if estimate.is_aliased.any():
         warnings.append(
             f"Collinear with earlier columns, so left out (aliased): "
@@ -81,6 +80,11 @@ def _warnings(problem: Problem, solution: Solution, estimate: Estimate) -> list[
             f"Separated, so without a finite estimate or a standard error: "
             f"{abridge(estimate.names_where(estimate.is_separated), 20)}. They predict some rows' "
             f"{problem.formula.response.name} perfectly. A penalty such as --l2 1 gives them finite values."
+        )
+    if not inference.has_firm_errors:
+        warnings.append(
+            "The standard errors and the gap cannot be trusted: the loss curves upwards at too few rows. If it has a "
+            "scale, as Huber's has, match that to the residuals. If classes are all but separated, add --l2."
         )
     if not solution.is_separation_sure:
         warnings.append("Some of this separation was seen in the kept sample alone. --solver batch makes sure.")

@@ -40,6 +40,7 @@ class StreamSource:
         self._schemas, self._schema = Schemas(), None
         self._rest: pa.Table | None = None
         self._count = self._rows = 0
+        self._untyped: list[str] = []  # The formula took these for numbers.
 
     @property
     def columns(self) -> Mapping[str, Sequence[str]]:
@@ -55,6 +56,7 @@ class StreamSource:
         return kind_of(self._schemas.column(column).dtype)
 
     def chunks(self, columns: Sequence[str]) -> list["StreamChunk"]:
+        self._untyped = [name for name in columns if self.kind(name) is Kind.EMPTY]
         return [StreamChunk(self, tuple(columns), self.name)]
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[TableChunk]:
@@ -109,6 +111,11 @@ class StreamSource:
         if table.schema != self._schema:
             self._schema = table.schema
             self._schemas.add(f"batch {self._count:,} of {self.name}", table.schema)
+            for name in (name for name in self._untyped if self.kind(name) not in (Kind.EMPTY, Kind.NUMBER)):
+                raise InputError(
+                    f"Column {name!r} holds only nulls in the first batch of {self.name}, but {self.kind(name)} in "
+                    f"batch {self._count:,}. Give it its type from the start."
+                )
         return table
 
 

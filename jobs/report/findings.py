@@ -42,7 +42,7 @@ class Check(BaseModel):
     claim: str
     value: float | None  # None if it could not be measured.
     error: float = 0.0  # Its standard error.
-    margin: float = 0.0  # What chance can explain: as rare as three standard errors, given the repeats.
+    margin: float = 0.0  # What chance can explain: 99.7% of it if the check is binding, else 95%.
     theory: float | None = None
     least: float | None = None
     most: float | None = None

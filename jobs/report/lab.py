@@ -26,7 +26,9 @@ from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.budget import PROCESS_BYTES
 from fitonce.pipeline.held_out import Predictor, Scores, score
 from fitonce.pipeline.model import Model
+from fitonce.pipeline.problem import NoModel
 from fitonce.pipeline.scan import Observer, Scan, one_blas_thread
+from fitonce.storage.errors import InputError
 from fitonce.storage.source import Chunk
 from fitonce.storage.units import MIB
 
@@ -102,7 +104,7 @@ class Lab:
             return self.own_data
         rows = self.effort.rows
         train, test = (self.generated(Dense(), name, count) for name, count in (("train", rows), ("test", rows // 4)))
-        return Subject(train, train.problem.chunks, test.problem.chunks, rows)
+        return Subject(train, train.problem.chunks, test.problem.chunks, rows, is_mixed=True)
 
     def generated(self, workload: Workload, name: str, rows: int) -> Job:
         """A logistic fit of new files, which last until the run ends."""
@@ -130,7 +132,13 @@ class Lab:
         keep_rows = min(options.pop("keep_rows", rows), rows // 10, job.sizes("online").keep_rows)
         varied = job.varied(passes=1, keep_rows=keep_rows, **options)
         with self.share(pool, cores) as share:
-            model = varied.solve(solver, share, recorder := Recorder(_Charging(share)), None, chunks, start).model
+            try:
+                model = varied.solve(solver, share, recorder := Recorder(_Charging(share)), None, chunks, start).model
+            except NoModel as fault:
+                raise InputError(
+                    "A part of the rows has no model, as happens if few large row groups are sorted by the response. "
+                    f"Shuffle the data, or write it in smaller groups. Of that part: {fault}"
+                ) from fault
             if model.partial and (limit := self.ledger.exhausted(share.account)):
                 raise Exhausted(limit)
         return Run(model, [(layout, theta) for _, layout, theta in recorder.estimates], recorder.opening)

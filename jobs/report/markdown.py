@@ -3,15 +3,15 @@
 import re
 
 from fitonce.jobs.report.findings import Report
-from fitonce.jobs.report.wording import allowed, leading_check, outcome, with_error
+from fitonce.jobs.report.wording import allowed, leading_check, outcome, remarks, with_error
 from fitonce.storage.errors import printable
 from fitonce.storage.units import format_duration
 
 
 def summarise(report: Report) -> str:
     lines = [f"## {_plain(report.title)}", "", f"**{outcome(report)}**", ""]
-    lines += [f"- {_plain(line)}" for line in (*report.flags, *report.notes)]
-    lines += [""] * bool(report.flags or report.notes) + ["| Experiment | Verdict | Leading figure |", "|---|---|---|"]
+    lines += [f"- {_plain(line)}" for line in remarks(report)]
+    lines += [""] * bool(remarks(report)) + ["| Experiment | Verdict | Leading figure |", "|---|---|---|"]
     for finding in report.experiments:
         check = leading_check(finding.checks)
         figure = f"{check.claim}: {with_error(check.value, check.error)} ({allowed(check)})" if check else ""

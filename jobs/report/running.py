@@ -40,6 +40,7 @@ from fitonce.storage.errors import InputError, printable
 from fitonce.storage.secrets import redacted
 from fitonce.storage.units import MIB, format_duration, format_size
 
+_DRAFTS, _DRAFT_SECONDS = f".{'[0-9a-f]' * 32}.partial", 3600  # A younger one may be another command's, at work.
 _TASK_BYTES = 256 * MIB
 _GENERATED = {"source": "the dense workload, generated for this run", "formula": "y ~ .", "family": "binomial"}
 
@@ -130,7 +131,7 @@ def _chosen(numbers: Sequence[int] | None) -> list[int]:
 @contextmanager
 def _alone_in(folder: Path, tell: Callable[[str], None]) -> Iterator[Path]:
     """Wait for any other run in the folder, since each would upset the other's times. Yields a scratch folder."""
-    lock, scratch = FileLock(folder / ".lock"), folder.absolute() / ".scratch"
+    lock, scratch = FileLock(folder / ".lock"), folder.absolute() / ".fitonce-scratch"
     try:
         try:
             lock.acquire(timeout=0)
@@ -141,8 +142,9 @@ def _alone_in(folder: Path, tell: Callable[[str], None]) -> Iterator[Path]:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
     try:
         shutil.rmtree(scratch, ignore_errors=True)  # A killed run leaves this, and perhaps a draft.
-        for draft in (*folder.glob(".*.partial"), *folder.glob("history/.*.partial")):
-            draft.unlink()
+        for draft in (*folder.glob(_DRAFTS), *folder.glob(f"history/{_DRAFTS}")):
+            if time.time() - draft.stat().st_mtime > _DRAFT_SECONDS:
+                draft.unlink()
         yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

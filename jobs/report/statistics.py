@@ -89,7 +89,11 @@ def check(
 ) -> Check:
     facts: dict[str, Any] = {"value": None}
     if math.isfinite(found.value) and math.isfinite(found.error):
-        facts = {"value": found.value, "error": found.error, "margin": found.margin(_THREE_SIGMA)}
+        facts = {
+            "value": found.value,
+            "error": found.error,
+            "margin": found.margin(_THREE_SIGMA if is_binding else 0.975),
+        }
     return Check(claim=claim, theory=expected, least=within[0], most=within[1], is_binding=is_binding, **facts)
 
 

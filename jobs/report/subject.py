@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fitonce.jobs.job import Job
 from fitonce.pipeline.formula import used_columns
 from fitonce.storage.errors import InputError
@@ -12,6 +14,7 @@ from fitonce.storage.source import Chunk
 from fitonce.storage.subset import first_rows, hold_out
 
 LEAST_ROWS = 1000  # A tenth of fewer is less than the smallest sample that a fit keeps.
+_LEAST_CHUNKS = 6
 _LEAST_DATA = 10_000
 
 
@@ -21,6 +24,7 @@ class Subject:
     train: Sequence[Chunk]
     test: Sequence[Chunk]
     rows: int  # The most that a fit is given.
+    is_mixed: bool = False  # Whether the rows are known to be in random order.
 
     @classmethod
     def of_user(cls, job: Job, most_rows: int) -> "Subject":
@@ -32,7 +36,14 @@ class Subject:
         return cls(job, train, test, min(most_rows, sum(chunk.rows for chunk in train)))
 
     def subset(self, rows: int, seed: int) -> list[Chunk]:
-        return first_rows(shuffled(self.train, seed), rows)
+        """Whole chunks, or the starts of a few if whole ones would be too few to stand for sorted data."""
+        order = shuffled(self.train, seed)
+        whole, few = first_rows(order, rows), order[:_LEAST_CHUNKS]
+        if len(whole) >= len(few) or self.is_mixed:
+            return whole
+        ends = np.cumsum([0] + [chunk.rows for chunk in few])
+        counts = np.diff(ends * rows // ends[-1]).tolist()
+        return [part for chunk, count in zip(few, counts, strict=True) for part in first_rows([chunk], count)]
 
     def ladder(self, halvings: int, top: int = 0) -> list[int]:
         """Sizes that double, up to the most rows halved `top` times."""

@@ -38,6 +38,12 @@ def outcome(report: Report) -> str:
     return f"{attention}. Of {len(report.experiments)} claim(s), {counts['holds']} hold{others}."
 
 
+def remarks(report: Report) -> list[str]:
+    """The flags, and what is noted of the run or of any claim that does not hold."""
+    doubtful = (finding for finding in report.experiments if finding.status != "holds")
+    return report.flags + report.notes + [f"Experiment {one.number}: {note}" for one in doubtful for note in one.notes]
+
+
 def leading_check(checks: list[Check]) -> Check | None:
     """The worst, and among equals the first."""
     return min(checks, key=lambda check: ("contradicted", "unclear", "holds").index(check.verdict), default=None)

@@ -21,7 +21,7 @@ class Loss(Family):
     """`function(y, eta)` gives each row's loss, and its first and second derivatives in eta, with NumPy.
 
     The loss may not be negative. With `classifier`, the labels are read as for the binomial family, and y is −1 or 1.
-    `mean` turns eta into a prediction, and `guess` a target into an eta that fits it well. Both default to no change.
+    `mean` turns eta into a prediction. By default, eta is the prediction.
     """
 
     target_range = "finite"
@@ -35,13 +35,12 @@ class Loss(Family):
         name: str | None = None,
         classifier: bool = False,
         mean: Callable[[Floats], Floats] | None = None,
-        guess: Callable[[Floats], Floats] | None = None,
     ) -> None:
         if not callable(function):
             raise InputError(f"A loss must be a function of y and eta, not a {type(function).__name__}.")
         self.name = OWN + str(name or getattr(function, "__name__", "loss"))
         self.link = "own" if mean else "identity"
-        self.row_function, self._mean, self._guess = function, mean, guess
+        self.row_function, self._mean = function, mean
         self._is_checked = False
         if classifier:
             self.has_classes, self.extremes, self.target_range = True, (0.0, 1.0), "one of two classes"
@@ -73,8 +72,10 @@ class Loss(Family):
         return np.asarray(self._mean(eta), np.float64) if self._mean else eta
 
     def guess(self, target: Floats, count: float = 1.0) -> Floats:
+        """The target itself or its logarithm, whichever fits it better."""
         y = self.row_target(target)
-        return np.asarray(self._guess(y), np.float64) if self._guess else y
+        guesses = [y] if self.has_classes else [y, np.sign(y) * np.log1p(np.abs(y))]
+        return min(guesses, key=lambda eta: float(np.nan_to_num(self._call(y, eta).loss.sum(), nan=np.inf)))
 
     def outside(self, target: Floats) -> Mask:
         return np.asarray((target != 0) & (target != 1)) if self.has_classes else ~np.isfinite(target)

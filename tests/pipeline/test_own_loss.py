@@ -21,7 +21,7 @@ def counts(y, eta):
     mean = np.exp(eta)
     return mean - y + y * (np.log(np.maximum(y, 1)) - eta), mean - y, mean
 
-COUNTS = fitonce.Loss(counts, mean=np.exp, guess=np.log1p)
+COUNTS = fitonce.Loss(counts, mean=np.exp)
 """
 
 
@@ -62,6 +62,25 @@ def test_the_example_loss_is_fitted_to_targets_far_from_zero(solver):
         frame.assign(y=frame.y + 1e6), "y ~ x + a", family=f"{example}:HUBER", solver=solver, keep_rows=1000
     )
     assert (exact.gap(model) < 0.002, exact.worst_error(model) < 0.01) == (True, True)
+
+
+@pytest.mark.parametrize("solver", ["online", "batch"])
+def test_errors_that_rest_on_few_rows_come_with_a_warning(solver):
+    frame, example = make_table("gaussian", 20_000), Path(__file__).parents[2] / "examples" / "own_losses.py"
+    options = {"solver": solver, "keep_rows": 2000}
+    for unit, warned in ((1, 0), (1e4, 1)):
+        model = fitonce.fit(frame.assign(y=frame.y * unit), "y ~ x", family=f"{example}:HUBER", **options)
+        assert sum("cannot be trusted" in warning for warning in model.warnings) == warned
+    assert "cannot be trusted" in fitonce.fit(frame, "I(x > 0) ~ x", family="tanh-unit", **options).warnings[0]
+
+
+def test_large_counts_need_no_start_and_an_exact_fit_is_usable():
+    counts = fitonce.Loss(lambda y, eta: (np.exp(eta) - y + y * (np.log(y) - eta), np.exp(eta) - y, np.exp(eta)))
+    x = np.linspace(0, 1, 3000)
+    model = fitonce.fit({"x": x, "y": np.exp(7 + x)}, "y ~ x", family=counts)
+    assert (model.coefficients, model.is_usable) == (pytest.approx({"Intercept": 7, "x": 1}), True)
+    squares = fitonce.Loss(lambda y, eta: ((eta - y) ** 2, 2 * (eta - y), 2))
+    assert fitonce.fit({"x": x, "y": 2 * x + 1}, "y ~ x", family=squares).is_usable
 
 
 def test_the_scale_of_a_loss_changes_nothing():

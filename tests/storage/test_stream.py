@@ -104,6 +104,7 @@ def test_batches_may_differ_in_type_and_reuse_their_buffers():
         ([FRAME, FRAME.drop(columns="z")], {}, "not in batch 2 of the stream"),
         ([FRAME, FRAME.assign(z="high")], {}, "but text in batch 2"),
         ([FRAME, FRAME.assign(z=np.inf)], {}, "row 3,001 of the stream"),
+        ([FRAME.assign(a=None), FRAME], {}, "only nulls in the first batch"),
         ([FRAME], {"solver": "batch"}, "can be read only once"),
         ([FRAME], {"passes": 2}, "can be read only once"),
     ],

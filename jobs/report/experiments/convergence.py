@@ -49,8 +49,9 @@ def _order(gaps: Floats) -> float:
 
 
 def run(lab: Lab) -> Evidence:
-    sizes, repeats, steps = np.array(lab.effort.sizes), lab.effort.few_repeats, np.arange(_SHOWN)
-    gaps = lab.repeat(_gaps, lab.effort.sizes, repeats, 40)
+    # Larger than elsewhere: in few rows the Hessian is worse conditioned, which hides the growth with N.
+    sizes, repeats, steps = 4 * np.array(lab.effort.sizes), lab.effort.few_repeats, np.arange(_SHOWN)
+    gaps = lab.repeat(_gaps, sizes.tolist(), repeats, 40)
     newton, scalar = gaps[:, 0, -1], gaps[:, 1, -1]
     needed = np.apply_along_axis(_iterations, 3, gaps)
 

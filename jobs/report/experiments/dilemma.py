@@ -7,7 +7,7 @@ from fitonce.jobs.report.findings import Chart, Evidence
 from fitonce.jobs.report.lab import Lab
 from fitonce.pipeline.model import Model
 
-TITLE = "In equal time, the solver that sees more rows wins"
+TITLE = "In equal time, one pass beats a batch subset"
 CLAIM = (
     "Given the same time, the online solver on all that it can read has a lower test loss than the batch solver on "
     "the largest subset that it can finish."
@@ -51,7 +51,10 @@ def run(lab: Lab) -> Evidence:
     lead = stats.mean(((excess[1] - excess[0]) / expected[0]).mean(axis=1))
     shared = float((scores.errors[1:].reshape(repeats, -1, 2)[:, :, 0] / expected[0]).mean()) / np.sqrt(repeats)
     lead = lead._replace(error=max(lead.error, shared))
+    is_too_small = rows[1].sum() < rows[0].sum()
     return Evidence(
+        notes=["On so few rows the online solver's fixed costs outweigh the passes that it saves."]
+        * bool(is_too_small),
         method=f"The batch solver fits {sizes[0]:,} to {sizes[-1]:,} rows, and the online one is stopped so as to end "
         f"within the same time; {repeats} repeats. Loss is the mean deviance on {scores.rows:,} test rows, less that "
         f"of the fit of all N = {whole.rows:,} rows. For n rows in random order, theory expects p·(1/n − 1/N).",

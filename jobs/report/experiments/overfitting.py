@@ -24,6 +24,7 @@ def _changes(lab: Lab, rows: int, seed: int) -> tuple[Floats, float, int]:
         path[min(step, len(path) - 1)] for path, steps in ((further, _FURTHER), (cold, _COLD)) for step in range(steps)
     ]
     deviances = np.array([lab.score(predictors, part).deviances for part in (chunks, subject.test)])
+    deviances[0] += [once.l2 * (theta[1:] @ theta[1:]) / once.rows for _, theta in predictors]
     size = int((~(once.estimate.is_aliased | once.estimate.is_separated)).sum())
     return (deviances - deviances[:, :1]) * once.rows / once.dispersion, once.estimated_gap, size
 
@@ -38,7 +39,8 @@ def run(lab: Lab) -> Evidence:
     lines = fall, stats.theory("no change", steps, 0.0)
     return Evidence(
         method=f"{repeats} subsets of {rows:,} rows. The batch solver goes on from the one-pass estimate, and also "
-        f"starts anew. Test deviance is scaled to as many rows. For scale: by chance alone, even the exact fit has a "
+        f"starts anew. Training deviance includes any penalty, and test deviance is scaled to as many rows. "
+        f"For scale: by chance alone, even the exact fit has a "
         f"test deviance about p = {size:.0f} above the truth's.",
         charts=[
             *(

@@ -78,7 +78,8 @@ def test_the_examples_run_at_once_behind_a_run_that_is_killed(tmp_path):
             assert "Experiment 1" in victim.stderr.readline()
             others = [subprocess.Popen(["sh", "-c", command], **pipes) for command in commands]
             assert "waiting for it to end" in others[1].stderr.readline()
-            (work / "reports" / ".cut.partial").write_text("{")
+            (draft := work / "reports" / f".{'a' * 32}.partial").write_text("{")
+            os.utime(draft, (0, 0))
         finally:
             victim.kill()
     printed = [other.communicate()[0] for other in others]
