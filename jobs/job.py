@@ -149,9 +149,8 @@ def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) 
 
 def check_workers(pool: Pool, chunks: Sequence[Chunk]) -> None:
     pool.check_versions()
-    for chunk in {
-        chunk.file: chunk for chunk in (chunks[0], chunks[-1]) if not isinstance(chunk, StreamChunk)
-    }.values():
+    ends = [chunk for chunk in (chunks[0], chunks[-1]) if not isinstance(chunk, StreamChunk)]
+    for chunk in {chunk.file: chunk for chunk in ends}.values():
         for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
             if answer is not True:
                 cause = f" ({answer})" if isinstance(answer, Exception) else ""

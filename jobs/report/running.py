@@ -72,8 +72,9 @@ def report(
     if capacity.limits.memory < TRIAL_BYTES:
         need = format_size(capacity.budget_for(TRIAL_BYTES))
         raise InputError(f"A report needs at least {need} of memory, and it has {format_size(capacity.memory)}.")
-    folder, own_data, data = check_folder(out), None, _GENERATED | {"rows": effort.rows}
-    if settings.data and set(numbers) & set(ON_FILES):
+    folder, own_data = check_folder(out), None
+    data: dict[str, Any] = _GENERATED | {"rows": effort.rows} if set(numbers) & set(ON_FILES) else {}
+    if data and settings.data:
         job = Job(settings.data, settings.formula, within(capacity, settings.options))
         own_data, data = Subject.of_user(job, effort.rows), describe(job)
 

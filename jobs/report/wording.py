@@ -5,6 +5,8 @@ from collections import Counter
 
 from fitonce.jobs.report.findings import Check, Report
 
+FEW_ROWS = "The online solver was the slower, as it is on few rows: its fixed costs outweigh the passes that it saves."
+
 
 def number(value: float | None) -> str:
     if value is None:
@@ -35,7 +37,8 @@ def outcome(report: Report) -> str:
     others = "".join(
         f", {counts[status]} {status}" for status in ("unclear", "contradicted", "failed") if counts[status]
     )
-    return f"{attention}. Of {len(report.experiments)} claim(s), {counts['holds']} hold{others}."
+    held = "1 holds" if counts["holds"] == 1 else f"{counts['holds']} hold"
+    return f"{attention}. Of {len(report.experiments)} claim(s), {held}{others}."
 
 
 def remarks(report: Report) -> list[str]:

@@ -12,6 +12,7 @@ from fitonce.jobs.report import kernel_svm
 from fitonce.jobs.report import statistics as stats
 from fitonce.jobs.report.findings import Chart, Evidence
 from fitonce.jobs.report.lab import Lab
+from fitonce.jobs.report.wording import FEW_ROWS
 from fitonce.jobs.report.yardstick import yardstick_seconds
 from fitonce.pipeline.allocator import return_freed_memory
 from fitonce.pipeline.arrays import Floats
@@ -114,6 +115,7 @@ def run(lab: Lab) -> Evidence:
     pairs = zip(fits["online"], fits["batch"], strict=True)
     gap = stats.mean([measure_gap(online.estimate, batch.estimate) for online, batch in pairs])
     faster = stats.geometric_mean(costs["batch"][0, :, -1] / costs["online"][0, :, -1])
+    found.notes += [FEW_ROWS] * (faster.value < 1)
     found.checks[:0] = [
         stats.check(f"Gap of one pass from the batch fit of {ladder[-1]:,} rows", gap, 0.0, (None, USABLE_GAP)),
         stats.check("Batch time over online's, on those rows", faster, within=(1.0, None), is_binding=False),

@@ -5,6 +5,7 @@ import numpy as np
 from fitonce.jobs.report import statistics as stats
 from fitonce.jobs.report.findings import Chart, Evidence
 from fitonce.jobs.report.lab import Lab
+from fitonce.jobs.report.wording import FEW_ROWS
 from fitonce.pipeline.model import Model
 
 TITLE = "In equal time, one pass beats a batch subset"
@@ -15,6 +16,7 @@ CLAIM = (
 
 _SOLVERS = ("batch", "online")
 _MOST_TRIES = 4
+_JUDGED = slice(-2, None)  # The claim is about many rows. In the shortest times, fixed costs decide.
 
 
 def _race(lab: Lab, rows: int, seed: int) -> tuple[Model, Model]:
@@ -48,13 +50,12 @@ def run(lab: Lab) -> Evidence:
     losses = [stats.measured(name, times[solver], excess[solver]) for solver, name in enumerate(_SOLVERS)]
     lines = [stats.theory(f"theory for {name}", times[n], expected[n], name) for n, name in enumerate(_SOLVERS)]
     # Every repeat is judged on the same test rows, so their noise does not average out.
-    lead = stats.mean(((excess[1] - excess[0]) / expected[0]).mean(axis=1))
-    shared = float((scores.errors[1:].reshape(repeats, -1, 2)[:, :, 0] / expected[0]).mean()) / np.sqrt(repeats)
+    lead = stats.mean(((excess[1] - excess[0]) / expected[0])[:, _JUDGED].mean(axis=1))
+    noise = scores.errors[1:].reshape(repeats, -1, 2)[:, :, 0] / expected[0]
+    shared = float(noise[:, _JUDGED].mean()) / np.sqrt(repeats)
     lead = lead._replace(error=max(lead.error, shared))
-    is_too_small = rows[1].sum() < rows[0].sum()
     return Evidence(
-        notes=["On so few rows the online solver's fixed costs outweigh the passes that it saves."]
-        * bool(is_too_small),
+        notes=[FEW_ROWS] * bool(rows[1, :, -1].mean() < rows[0, :, -1].mean()),
         method=f"The batch solver fits {sizes[0]:,} to {sizes[-1]:,} rows, and the online one is stopped so as to end "
         f"within the same time; {repeats} repeats. Loss is the mean deviance on {scores.rows:,} test rows, less that "
         f"of the fit of all N = {whole.rows:,} rows. For n rows in random order, theory expects p·(1/n − 1/N).",
@@ -77,9 +78,9 @@ def run(lab: Lab) -> Evidence:
         ],
         checks=[
             stats.check(
-                "Online test loss less batch's, over batch's expected excess",
+                "Online test loss less batch's, over batch's expected excess, in the two longest times",
                 lead,
-                float((expected[1] / expected[0]).mean() - 1),
+                float((expected[1] / expected[0])[_JUDGED].mean() - 1),
                 (None, 0.0),
                 is_binding=False,
             ),
