@@ -27,24 +27,24 @@ class Workload(Protocol):
 
 
 class Dense:
-    """50 correlated float32 columns of very different scales, and a logistic target."""
+    """Correlated float32 columns of very different scales, and a logistic target."""
 
     arguments = "'y ~ .' --family binomial"
 
-    def __init__(self) -> None:
+    def __init__(self, columns: int = 50) -> None:
         random = np.random.default_rng(_MODEL_SEED)
-        rotation, _ = np.linalg.qr(random.normal(size=(50, 50)))
-        variances = np.geomspace(1, 1000, 50)
+        rotation, _ = np.linalg.qr(random.normal(size=(columns, columns)))
+        variances = np.geomspace(1, 1000, columns)
         self._mixing = rotation * np.sqrt(variances / variances.mean())
-        self._scales = np.geomspace(1e-2, 1e3, 50)
-        self._shifts = 3 * random.normal(size=50)
-        slopes = random.normal(size=50)
+        self._scales = np.geomspace(1e-2, 1e3, columns)
+        self._shifts = 3 * random.normal(size=columns)
+        slopes = random.normal(size=columns)
         self._slopes = 1.5 * slopes / np.linalg.norm(slopes @ self._mixing)
 
     def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
-        x = self._mixing @ random.standard_normal((50, rows))
+        x = self._mixing @ random.standard_normal((len(self._slopes), rows))
         y = random.logistic(size=rows) < self._slopes @ x - 0.5
-        columns = {f"x{j}": ((x[j] + self._shifts[j]) * self._scales[j]).astype(np.float32) for j in range(50)}
+        columns = {f"x{j}": ((x[j] + self._shifts[j]) * self._scales[j]).astype(np.float32) for j in range(len(x))}
         return columns | {"y": y.astype(np.int8)}
 
 
