@@ -6,36 +6,22 @@ import numpy as np
 
 from fitonce.pipeline import separation
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.design import Rows
-from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.batch_task import Request, Sums, sum_task
+from fitonce.pipeline.curvature import NotConvexError
 from fitonce.pipeline.expected import Expected
-from fitonce.pipeline.families.base import Family, Terms
 from fitonce.pipeline.fit import Fit
-from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.gram import usual_squares
+from fitonce.pipeline.layout import Layout, padded
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start, scalar_rule
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
-from fitonce.pipeline.scan import Cursor, OutOfTime, Pace, Scan, Task, one_blas_thread
-from fitonce.pipeline.tally import Tally
-from fitonce.storage.source import Meter
+from fitonce.pipeline.scan import Cursor, OutOfTime, Scan
 
 TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
 RULES = {"hessian": (batch_rule, 100), "scalar": (scalar_rule, 1000)}  # By Φ, with the most steps.
-
-
-@dataclass(frozen=True)
-class _Request:
-    family: Family
-    layout: Layout
-    theta: Floats | None  # None in the first pass.
-    pace: Pace
-
-
-@dataclass
-class Sums:
-    tally: Tally = field(default_factory=Tally)
-    loss: Quadratic = field(default_factory=Quadratic.zero)
-    expected: Expected = field(default_factory=Expected)
+_MANY_ROWS = 1_000_000  # From here on it pays to start from a sample, and to multiply in float32.
+_SAMPLED_CHUNKS = 4
+_GOOD_TRIAL = 0.1  # The mean square in η that is left to go. Further off, the rough start is the safer one.
 
 
 @dataclass
@@ -56,39 +42,6 @@ class BatchState:
     passes: int = 0
     bytes_read: int = 0
     seconds: float = 0.0
-
-
-@one_blas_thread
-def _sum_task(request: _Request, task: Task) -> tuple[Layout, Sums]:
-    family, theta, meter = request.family, request.theta, Meter()
-    encoder = Encoder(request.layout.copy(), family, meter)
-    sums = Sums(encoder.tally)
-    for batches in task.blocks(request.pace, meter):
-        rows = encoder.encode(batches)
-        batches.clear()
-        if rows is None:
-            continue
-        if theta is None:
-            sums.loss += _around_targets(rows, family, encoder.layout.size)
-        elif encoder.layout.size != len(theta):
-            raise changed(task.chunks[0].file)
-        else:
-            eta = rows.predictor(theta)
-            sums.loss += Quadratic.of_rows(rows.design, family.weighted_terms(rows.target, eta, rows.weight), theta)
-            sums.expected += Expected.of_rows(rows, family, eta, rows.weight, len(theta))
-        del rows
-    return encoder.layout, sums
-
-
-def _around_targets(rows: Rows, family: Family, size: int) -> Quadratic:
-    """Each row expanded where it would be fitted alone. This needs no θ, so levels can be learned meanwhile."""
-    eta = family.guess(rows.target)
-    if family.is_likelihood:
-        terms = family.weighted_terms(rows.target, eta, rows.weight)
-    else:  # Such a loss may be flat there, so the start is that of least squares.
-        terms = Terms(np.zeros(len(rows)), np.zeros(len(rows)), rows.weight)
-    slope_at_zero = terms.slope + terms.curvature * (rows.offset - eta)
-    return Quadratic.of_rows(rows.design, terms._replace(slope=slope_at_zero), np.zeros(size))
 
 
 class BatchSolver:
@@ -120,6 +73,12 @@ class BatchSolver:
             is_small = step.decrement <= TOLERANCE * dispersion
             return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
+        if not state.accepted and (trial := self._good_trial(first, basis)):
+            if pure.any():
+                theta = batch_rule(trial.loss.with_ridge(penalty), free).end + separation.PUSH * pure
+            else:
+                state.accepted = trial
+        state.first = first = replace(first, trial=None)
         theta = state.accepted.loss.point if state.accepted else theta
         observer.estimated(state.layout, theta)
         start = finite_start(objective, theta, separation.PUSH * pure)
@@ -155,6 +114,18 @@ class BatchSolver:
         guessed = basis if self._rule is batch_rule else basis & (np.arange(layout.size) == 0)
         return batch_rule(rough, guessed).end + separation.PUSH * pure, basis, pure
 
+    def _good_trial(self, first: Sums, basis: Mask) -> Sums | None:
+        """The first pass's sums at the fit of a sample, if the descent can set out from there."""
+        trial, layout = first.trial, self._state.layout
+        # A column that is left out as collinear must end at zero, and the sample's fit may have used it.
+        if not (trial and trial.loss.is_finite and (basis | layout.indicators())[layout.free()].all()):
+            return None
+        try:
+            step = batch_rule(trial.loss.with_ridge(self._problem.cost.penalty(layout.size)), basis)
+        except NotConvexError:
+            return None
+        return replace(trial, tally=first.tally) if step.decrement < _GOOD_TRIAL * trial.loss.hessian[0, 0] else None
+
     def _solution(self, first: Sums, last: Sums, basis: Mask, pure: Floats, is_converged: bool) -> Solution:
         can_separate = basis & (pure == 0) & self._problem.cost.can_separate
         flat = separation.flat_directions(last.loss.hessian, first.loss.hessian, can_separate)
@@ -187,8 +158,8 @@ class BatchSolver:
                 sizes = (0, 0) if state.layout.centres is None else (scan.rows, scan.cuts.task_rows)
                 cursor.begin_round(scan.chunks, *sizes)
             tasks, at_once = cursor.pending(scan.chunks), self._room.admit(1, state.layout)
-            request = _Request(self._problem.cost.family, state.layout.copy(), theta, scan.pace)
-            for task, (layout, sums) in zip(tasks, scan.executor.map(_sum_task, request, tasks, at_once), strict=True):
+            results = scan.executor.map(sum_task, self._request(reading), tasks, at_once)
+            for task, (layout, sums) in zip(tasks, results, strict=True):
                 state.bytes_read += sums.tally.meter.bytes_read
                 if sums.tally.rows_read < task.rows:
                     self._unfinished = layout, sums
@@ -202,12 +173,29 @@ class BatchSolver:
         # A saved pass comes back with a copy of θ, and the descent knows its points by identity.
         return reading.sums if theta is None else replace(reading.sums, loss=reading.sums.loss.at(theta))
 
+    def _request(self, reading: Pass) -> Request:
+        state, cost, layout = self._state, self._problem.cost, self._state.layout
+        request = Request(cost, layout.copy(), reading.theta, self._scan.pace)
+        if self._scan.rows < _MANY_ROWS:
+            return request
+        if layout.centres is None:
+            may_sample = self._rule is batch_rule and not (self._start or cost.family.is_quadratic)
+            return replace(request, sampled=self._scan.chunks[: _SAMPLED_CHUNKS * may_sample])
+        known, trial = (state.accepted or state.first or reading.sums).loss, reading.sums.trial
+        usual = usual_squares(known.hessian, layout.dense_size, cost.penalty(layout.size))
+        return replace(request, usual=usual, trial=trial.loss.point if trial else None)
+
     def _add(self, reading: Pass, task_layout: Layout, part: Sums) -> None:
         layout, sums = self._state.layout, reading.sums
         places = layout.merge(task_layout)
         sums.tally.merge(part.tally, places, layout)
         sums.loss += part.loss.renumbered(places, np.zeros(layout.size) if reading.theta is None else reading.theta)
         sums.expected += part.expected.renumbered(places, layout.size)
+        if part.trial:  # New cells stand at zero, so the task's point is everyone's.
+            trial = sums.trial = sums.trial or Sums()
+            point = padded(trial.loss.point if len(trial.loss.point) else part.trial.loss.point, layout.size)
+            trial.loss += part.trial.loss.renumbered(places, point)
+            trial.expected += part.trial.expected.renumbered(places, layout.size)
 
 
 def _is_same(saved: Floats | None, theta: Floats | None) -> bool:

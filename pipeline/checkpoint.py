@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fitonce.pipeline.batch import BatchState, Pass, Sums
+from fitonce.pipeline.batch import BatchState, Pass
+from fitonce.pipeline.batch_task import Sums
 from fitonce.pipeline.design import Design, Rows
 from fitonce.pipeline.expected import Expected
 from fitonce.pipeline.fitting import State
@@ -35,7 +36,7 @@ from fitonce.storage.errors import InputError, reading
 from fitonce.storage.source import Meter
 
 FORMAT = "fitonce checkpoint"
-VERSION = 2  # Version 1 lacks the fields `noise`, `stepper` and `reported`.
+VERSION = 2  # Version 1 lacks the fields `noise`, `stepper`, `reported`, `trial`, `usual` and `counted`.
 _OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
 _OF_ROWS = (Design, Rows, Layout, Quadratic, Expected, Tally, Meter)
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}

@@ -72,3 +72,32 @@ def _call_row_function(_typing_context: Any, address: Any, y: Any, eta: Any, out
 
 
 call_row_function = intrinsic(_call_row_function)
+
+
+def _pointer_to(_typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate
+
+
+pointer_to = intrinsic(_pointer_to)
+
+
+def _add_four(_typing_context: Any, target: Any, source: Any, factor: Any) -> Any:
+    """Add factor times the four float64 at one address to those at another. LLVM leaves so short a loop scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        four = ir.VectorType(ir.DoubleType(), 4)
+        target, source = (builder.inttoptr(address, four.as_pointer()) for address in arguments[:2])
+        factors = ir.Constant(four, None)
+        for lane in range(4):
+            factors = builder.insert_element(factors, arguments[2], ir.Constant(ir.IntType(32), lane))
+        added = builder.fmul(factors, builder.load(source, align=8))
+        builder.store(builder.fadd(builder.load(target, align=8), added), target, align=8)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64, numba.float64), generate
+
+
+add_four = intrinsic(_add_four)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fitonce.pipeline import kernels
 from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.gram import Gram
 
 NO_VALUES = np.empty((0, 0))
 
@@ -27,7 +28,7 @@ class Design:
         return int(self.codes.shape[1])
 
     @cached_property
-    def _operands(self) -> tuple[Indices, Floats, Indices, Floats]:
+    def operands(self) -> tuple[Indices, Floats, Indices, Floats]:
         return kernels.addresses(self.dense), self.centres, self.codes, self.values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,23 +42,18 @@ class Design:
     def times_and_squares(self, vector: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """X·vector and, for each row, Σⱼ scalesⱼ·xⱼ², in one sweep."""
         out = np.empty((2, self.rows))
-        kernels.multiply(*self._operands, np.array(vector, np.float64), np.array(scales, np.float64), out)
+        kernels.multiply(*self.operands, np.array(vector, np.float64), np.array(scales, np.float64), out)
         return out[0], out[1]
 
-    def moments(self, slopes: Floats, weights: Floats, size: int) -> tuple[Floats, Floats]:
-        """Xᵀ·slopes and Xᵀ·diag(weights)·X, in one sweep, for a layout of `size` columns."""
-        width = len(self.dense) + 1
-        tiles, dense = kernels.scratch(width)
-        vector, matrix = np.zeros(size), np.zeros((size, size))
-        kernels.accumulate(*self._operands, slopes, weights, tiles, dense, vector, matrix)
-        matrix[:width, :width] = np.tril(dense[:width, :width])
-        matrix = matrix + matrix.T
-        matrix.flat[:: size + 1] /= 2
-        return vector, matrix
+    def transposed_times(self, vector: Floats, size: int, is_squared: bool = False) -> Floats:
+        """Xᵀ·vector, or with each entry of X squared, for a layout of `size` columns."""
+        out = np.zeros(size)
+        kernels.multiply_transposed(*self.operands, vector, is_squared, out)
+        return out
 
-    def gram(self, weights: Floats, size: int) -> Floats:
-        """Xᵀ·diag(weights)·X."""
-        return self.moments(weights, weights, size)[1]
+    def gram(self, weights: Floats, size: int, usual: Floats | None = None) -> Floats:
+        """Xᵀ·diag(weights)·X. `usual` allows float32, as in Gram."""
+        return Gram(len(self.dense) + 1).add(self, weights, size, usual).matrix()
 
     def reach(self, size: int) -> Floats:
         """The largest magnitude in each column."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fitonce.pipeline import kernels
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.design import NO_VALUES, Design, Rows
 from fitonce.pipeline.families.base import Family
@@ -26,7 +27,7 @@ def build_design(frame: Frame, layout: Layout, find: Callable[[int, Sequence[Cel
     codes = np.empty((len(terms), frame.rows), np.int32)
     for position, term in enumerate(terms):
         local_codes, cells = frame.cells(term.categorical)
-        find(position, cells).take(local_codes, out=codes[position], mode="clip")
+        kernels.translated(local_codes, find(position, cells), codes[position])
     has_values = any(term.numeric for term in terms)
     values = np.array([frame.product(term.numeric) for term in terms], np.float64) if has_values else NO_VALUES
     return Design(dense, np.array(layout.centre_on(dense)), codes, values)

@@ -32,8 +32,10 @@ class Expected:
         return float(np.min(first * first / np.where(second > 0, second, np.inf)))
 
     @classmethod
-    def of_rows(cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int) -> "Expected":
-        """`weight` is each row's own, times the number of rows that it stands for."""
+    def of_rows(
+        cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int, usual: Floats | None = None
+    ) -> "Expected":
+        """`weight` is each row's own, times the number of rows that it stands for. `usual` is as in Gram."""
         sums = cls()
         with np.errstate(over="ignore", invalid="ignore"):
             if not family.is_likelihood:  # Without a distribution, the observed Hessian stands for the expected one.
@@ -45,7 +47,7 @@ class Expected:
             if family.has_dispersion and not family.is_quadratic:
                 sums = cls(float(weight @ family.pearson(rows.target, eta)))
             if not family.is_canonical:
-                sums = cls(sums.pearson, rows.design.gram(weight * family.information(eta), size))
+                sums = cls(sums.pearson, rows.design.gram(weight * family.information(eta), size, usual))
         return sums
 
     def __add__(self, other: "Expected") -> "Expected":

@@ -130,11 +130,12 @@ class Frame:
             is_truth = isinstance(expression, Call) and expression.function in TRUTHS
             column = pa.array(values != 0 if is_truth else values)
         encoded = column.dictionary_encode()
-        codes = encoded.indices.to_numpy().astype(np.intp)
+        codes = encoded.indices.cast(pa.int32()).to_numpy()
         occurs = np.zeros(len(encoded.dictionary), bool)
-        occurs[codes] = True
+        if not kernels.mark_codes(codes, occurs):
+            raise InputError(f"{factor.name} in {self.file} is damaged: a row points outside its dictionary.")
         if not occurs.all():
-            codes = (np.cumsum(occurs) - 1)[codes]
+            codes = kernels.translated(codes, np.cumsum(occurs, dtype=np.int32) - 1)
         with reading(f"{factor.name} in {self.file}"):
             levels: list[Level] = _plain(encoded.dictionary.filter(occurs)).to_pylist()
         if not isinstance(expression, Column):

@@ -7,6 +7,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.design import Design
 from fitonce.pipeline.families.base import Terms
+from fitonce.pipeline.gram import Gram
 from fitonce.pipeline.layout import padded, placed
 
 
@@ -24,10 +25,11 @@ class Quadratic:
         return cls(np.zeros(0), 0.0, np.zeros(0), np.zeros((0, 0)))
 
     @classmethod
-    def of_rows(cls, design: Design, terms: Terms, point: Floats) -> "Quadratic":
-        """The sum of the rows' expansions, given their terms at this point."""
+    def of_rows(cls, design: Design, terms: Terms, point: Floats, usual: Floats | None = None) -> "Quadratic":
+        """The sum of the rows' expansions, given their terms at this point. `usual` is as in Gram."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return cls(point, float(terms.loss.sum()), *design.moments(terms.slope, terms.curvature, len(point)))
+            gradient = design.transposed_times(terms.slope, len(point))
+            return cls(point, float(terms.loss.sum()), gradient, design.gram(terms.curvature, len(point), usual))
 
     @property
     def is_finite(self) -> bool:
@@ -68,3 +70,30 @@ class Quadratic:
         hessian.flat[:: len(distance) + 1] += strength
         pull = strength * distance
         return Quadratic(self.point, self.value + float(pull @ distance) / 2, self.gradient + pull, hessian)
+
+
+class QuadraticSum:
+    """The expansions of blocks at one point, summed in place. The layout may grow from block to block."""
+
+    def __init__(self, usual: Floats | None) -> None:
+        self._usual = usual
+        self.value, self.gradient = 0.0, np.zeros(0)
+        self._gram: Gram | None = None
+
+    def add(self, design: Design, terms: Terms, size: int) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.add_linear(float(terms.loss.sum()), design.transposed_times(terms.slope, size))
+        self.add_curvature(design, terms.curvature)
+
+    def add_linear(self, value: float, gradient: Floats) -> None:
+        self.value, self.gradient = self.value + value, padded(self.gradient, len(gradient)) + gradient
+
+    def add_curvature(self, design: Design, curvature: Floats) -> None:
+        """After the same block's linear part."""
+        self._gram = self._gram or Gram(len(design.dense) + 1)
+        self._gram.add(design, curvature, len(self.gradient), self._usual)
+
+    def around(self, point: Floats) -> Quadratic:
+        """The sum, given the point at which the rows were expanded."""
+        hessian = self._gram.matrix() if self._gram else np.zeros((0, 0))
+        return Quadratic(point, self.value, padded(self.gradient, len(point)), padded(hessian, len(point)))

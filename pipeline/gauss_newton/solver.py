@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.batch import RULES, TOLERANCE, Sums
+from fitonce.pipeline.batch import RULES, TOLERANCE
+from fitonce.pipeline.batch_task import Sums
 from fitonce.pipeline.curvature import independent
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder

@@ -66,7 +66,6 @@ def _finish_corrected(learner: Learner) -> Solution:
     theta = corrected.loss.point
     hessian = (corrected.damping + corrected.loss).hessian
     eta = rows.predictor(theta)
-    slope = Remainder(sample, family).terms(eta).slope
     curvatures, flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
     is_flat, is_sure = curvatures < _SUSPECT_CURVATURE, curvatures < _VANISHED_CURVATURE
     if learner.is_pinned:
@@ -81,7 +80,7 @@ def _finish_corrected(learner: Learner) -> Solution:
         structure=structure,
         rank=int(basis.sum()),
         separated=separation.with_pure_cells(flat[:, is_flat], pure),
-        gradient_noise=rows.design.gram((1 - sample.chance) * np.square(slope), size),
+        gradient_noise=rows.design.gram(Remainder(sample, family).variances(eta), size),
         is_converged=True,
         is_separation_sure=bool(is_sure[is_flat].all()),
     )

@@ -26,6 +26,7 @@ from fitonce.pipeline.tally import Tally
 _ANCHOR_RIDGE = 0.1
 _SMALL_MOVE = 0.1  # In η. An expansion this near the optimum leaves a negligible remainder.
 _MOST_BLOCK_STEPS = 50
+CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ from the rows before them.
 
 
 def online_rule(past: Quadratic, block: Quadratic, free: Mask) -> Step:
@@ -68,6 +69,7 @@ class Learner:
     mean_weight: float = 1.0
     ridge: float = 0.0
     null_intercept: float = 0.0
+    usual: Floats | None = None  # Allows float32, as in Gram.
     stepper: Stepper | None = None  # Sees the same rows, one at a time. The rest then tells how well it did.
 
     @property
@@ -91,19 +93,30 @@ class Learner:
 
     def absorb(self, rows: Rows, random: np.random.Generator) -> None:
         """Fit the block, add its expansion to the summary, and keep a sample of it."""
-        family = self.cost.family
-        total, eta, terms, spread = self._expand(rows, self.theta) if self.is_pinned else self._fit(rows)
+        total, eta, terms, spread = self._expand(rows, self.theta) if self.is_pinned else self.fit(rows)
         self.summary += total
-        self.expected += Expected.of_rows(rows, family, eta, rows.weight, self.layout.size)
         if self.stepper:
             self._step(self.stepper, rows.take(random.permutation(len(rows))))
-        if family.is_quadratic:
-            return
         # The spread was taken before the block counted, which will do unless it brought most of some column's news.
-        if (2 * total.hessian.diagonal() > self.guide.hessian.diagonal()).any():
-            spread = rows.predictor_and_spread(self.theta, self._variances())[1]
-        priority = self._priorities(rows, terms, spread)
-        self.kept.offer(Sample(rows, eta, np.ones(len(rows))), priority, self._rows_seen, random)
+        if not self.cost.family.is_quadratic and (2 * total.hessian.diagonal() > self.guide.hessian.diagonal()).any():
+            spread = rows.predictor_and_spread(self.theta, self.variances())[1]
+        self.keep(rows, eta, terms, spread, random)
+
+    def keep(
+        self,
+        rows: Rows,
+        eta: Floats,
+        terms: Terms,
+        spread: Floats,
+        random: np.random.Generator,
+        counted: Floats | None = None,
+    ) -> None:
+        """Take what is needed beside the summary from rows that it expands at η. `counted` is as in Sample."""
+        family = self.cost.family
+        self.expected += Expected.of_rows(rows, family, eta, rows.weight, self.layout.size, self.usual)
+        if not family.is_quadratic:
+            block = Sample(rows, eta, np.ones(len(rows)), counted)
+            self.kept.offer(block, self._priorities(rows, terms, spread), self._rows_seen, random)
 
     def merge(self, task: "Learner") -> None:
         """Take in the rows of a learner that was forked from this one."""
@@ -133,7 +146,7 @@ class Learner:
             return
         family, free = self.cost.family, self.layout.free()
         if not self.is_pinned:
-            self.guide = self.guide.at(batch_rule(self._with_ridge(self.guide), free).end)
+            self.guide = self.guide.at(batch_rule(self.with_ridge(self.guide), free).end)
         if family.is_quadratic:
             self.summary = self.summary.at(self.theta)
             return
@@ -141,14 +154,14 @@ class Learner:
         if not self.is_pinned:
             whole = self.prior + self.summary.at(self.theta)
             tolerance = min((_SMALL_MOVE / 10) ** 2 * whole.hessian[0, 0], 0.1 * len(free) * self._dispersion)
-            corrected = minimise_corrected(whole, sample, family, self._with_ridge, free, tolerance)
+            corrected = minimise_corrected(whole, sample, family, self.with_ridge, free, tolerance)
             self.guide = corrected.damping + corrected.loss
         self._put_back(sample, random)
 
     def anchor_ridge(self) -> Floats:
         return self.ridge * np.square(np.minimum(padded(self.scale, self.layout.size), 1e150))
 
-    def _with_ridge(self, loss: Quadratic) -> Quadratic:
+    def with_ridge(self, loss: Quadratic) -> Quadratic:
         return loss.with_ridge(self.cost.penalty(self.layout.size) + self.anchor_ridge(), self.null_intercept)
 
     @property
@@ -160,11 +173,11 @@ class Learner:
         return self.cost.dispersion(2 * self.guide.value, self._rows_seen, self.tally)
 
     def _expand(self, rows: Rows, theta: Floats) -> _Expansion:
-        eta, spread = rows.predictor_and_spread(theta, self._variances())
+        eta, spread = rows.predictor_and_spread(theta, self.variances())
         terms = self.cost.family.weighted_terms(rows.target, eta, rows.weight)
-        return _Expansion(Quadratic.of_rows(rows.design, terms, theta), eta, terms, spread)
+        return _Expansion(Quadratic.of_rows(rows.design, terms, theta, self.usual), eta, terms, spread)
 
-    def _fit(self, rows: Rows) -> _Expansion:
+    def fit(self, rows: Rows) -> _Expansion:
         """Expand the block near the minimum of the guide plus its own loss, and move the guide there.
 
         On well-mixed data the estimate is near enough already, and one sweep over the block is all it takes.
@@ -187,10 +200,10 @@ class Learner:
             return is_short and float(np.abs(step.move * magnitudes).max()) <= _SMALL_MOVE
 
         def objective(theta: Floats) -> Quadratic:
-            return self._with_ridge(past + expansions(theta).total)
+            return self.with_ridge(past + expansions(theta).total)
 
         block = expansions(before).total
-        step = online_rule(self._with_ridge(past), block, free) if block.is_finite else None
+        step = online_rule(self.with_ridge(past), block, free) if block.is_finite else None
         if step is None or is_first or not is_near(step, self.scale):
             self._widen_scale(rows.design.typical(size))
             step, is_done = descend(
@@ -204,7 +217,9 @@ class Learner:
         expansion = expansions(step.local.point)
         self.guide = (past + expansion.total).at(step.end)
         if not is_first:
-            self._note_move(step.end - before, expansion.total.hessian)
+            move, hessian = step.end - before, expansion.total.hessian
+            information = max(float(hessian[0, 0]), 1e-200)
+            self.note_move(float(move @ hessian @ move) / information, information, float(self.guide.hessian[0, 0]))
         return expansion
 
     def _step(self, stepper: Stepper, rows: Rows) -> None:
@@ -225,14 +240,16 @@ class Learner:
     def _widen_scale(self, scale: Floats) -> None:
         self.scale = np.maximum(padded(self.scale, len(scale)), scale)
 
-    def _note_move(self, move: Floats, block_hessian: Floats) -> None:
-        information = max(float(block_hessian[0, 0]), 1e-200)
-        mean_square = float(move @ block_hessian @ move) / information
-        by_chance = self._dispersion * len(move) * information / max(float(self.guide.hessian[0, 0]), 1e-100) ** 2
+    def note_move(self, mean_square: float, information: float, all_information: float) -> None:
+        """A block with this sum of curvatures moved η by this mean square."""
         self.drift = min(max(mean_square, 0.0), 1.0)
-        self.unrest = max(self.unrest, mean_square - 2 * by_chance)
+        self.unrest = max(self.unrest, mean_square - 2 * self.chance_move(information, all_information))
 
-    def _variances(self) -> Floats:
+    def chance_move(self, information: float, all_information: float) -> float:
+        """The mean square by which rows like those before them would move η."""
+        return self._dispersion * len(self.theta) * information / max(all_information, 1e-100) ** 2
+
+    def variances(self) -> Floats:
         size = self.layout.size
         information = padded(self.guide.hessian.diagonal(), size) + self.cost.penalty(size) + self.anchor_ridge()
         information += padded(self.least_information, size)
@@ -261,10 +278,10 @@ class Learner:
         if len(sample) <= self.kept.size:
             self.kept.pool.append(sample)
             return
-        self.least_information = (
-            rows.design.gram(self._least_curvature * sample.weight, self.layout.size).diagonal().copy()
+        self.least_information = rows.design.transposed_times(
+            self._least_curvature * sample.weight, self.layout.size, is_squared=True
         )
-        spread = rows.predictor_and_spread(self.theta, self._variances())[1]
+        spread = rows.predictor_and_spread(self.theta, self.variances())[1]
         own_remainder = Terms(*(values * sample.chance * ~is_certain for values in remainder))
         terms = family.weighted_terms(rows.target, eta, rows.weight)
         priority = self._priorities(rows, terms, spread, own_remainder)

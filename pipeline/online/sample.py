@@ -43,6 +43,7 @@ class Sample:
     rows: Rows
     anchor: Floats  # The predictor η̃ at which the summary expanded each row.
     chance: Floats
+    counted: Floats | None = None  # The chance that the summary has each row's curvature, unless it is sure to.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +54,8 @@ class Sample:
         return self.rows.weight / self.chance
 
     def take(self, chosen: Indices) -> "Sample":
-        return Sample(self.rows.take(chosen), self.anchor[chosen], self.chance[chosen])
+        counted = None if self.counted is None else self.counted[chosen]
+        return Sample(self.rows.take(chosen), self.anchor[chosen], self.chance[chosen], counted)
 
     def thinned(self, priority: Floats, threshold: float, random: np.random.Generator) -> "Sample":
         """Lower each row's chance to priority / threshold, and draw again. Weighted sums stay unbiased."""
@@ -61,7 +63,7 @@ class Sample:
             return self
         chance = np.minimum(self.chance, priority / threshold)
         kept = spread_draw(chance / self.chance, random)
-        return Sample(self.rows.take(kept), self.anchor[kept], chance[kept])
+        return replace(self, chance=chance).take(kept)
 
     def threshold_for(self, priority: Floats, size: int) -> float:
         """The threshold at which `size` rows are expected to stay."""
@@ -88,10 +90,12 @@ class Sample:
 
     @staticmethod
     def stack(parts: Sequence["Sample"]) -> "Sample":
+        is_exact = all(part.counted is None for part in parts)
         return Sample(
             Rows.stack([part.rows for part in parts]),
             np.concatenate([part.anchor for part in parts]),
             np.concatenate([part.chance for part in parts]),
+            None if is_exact else np.concatenate([np.ones(len(p)) if p.counted is None else p.counted for p in parts]),
         )
 
 
@@ -107,3 +111,15 @@ class Remainder:
         with np.errstate(over="ignore", invalid="ignore"):
             loss, slope, curvature = self._expansion.moved(eta - self._sample.anchor)
             return Terms(exact.loss - loss, exact.slope - slope, exact.curvature - curvature)
+
+    def variances(self, eta: Floats) -> Floats:
+        """Times xxᵀ, these add up to the covariance of the corrected gradient's error.
+
+        One part is from drawing the kept rows. The other is from drawing the rows whose curvature was summed.
+        """
+        sample = self._sample
+        variances: Floats = (1 - sample.chance) * np.square(self.terms(eta).slope)
+        if sample.counted is not None:
+            moved_slope = self._expansion.curvature * (eta - sample.anchor)
+            variances += sample.chance * (1 / sample.counted - 1) * np.square(moved_slope)
+        return variances

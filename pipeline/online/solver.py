@@ -11,7 +11,8 @@ import numpy as np
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
-from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.glide import Course
+from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.task import Briefing, learn
 from fitonce.pipeline.problem import Solution, changed
@@ -19,7 +20,6 @@ from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Chunk
 
-_CALM = 0.01  # A mean square in η. Blocks that pull harder than this differ, and must be mixed.
 # A round's rows, as a multiple of all rows before it. Each round ends with the threads waiting on the coordinator.
 _RESTLESS_GROWTH, _CALM_GROWTH, _STILL_GROWTH = 0.25, 1, 4
 
@@ -118,8 +118,8 @@ class OnlineSolver:
             cursor.begin_round(chunks, max(cursor.rows, 4 * cuts.task_rows), cuts.task_rows)
         elif not all(learner.tally.rows for learner in learners):  # The first rows set the centres for all tasks.
             cursor.begin_round(chunks, 0, cuts.block_rows, cuts.opening_lanes)
-        elif all(learner.unrest < _CALM for learner in sampled):
-            is_still = all(max(learner.unrest, learner.drift) < _CALM / 5 for learner in sampled or learners)
+        elif all(learner.unrest < CALM for learner in sampled):
+            is_still = all(max(learner.unrest, learner.drift) < CALM / 5 for learner in sampled or learners)
             growth = _STILL_GROWTH if is_still else _CALM_GROWTH
             cursor.begin_round(chunks, growth * cursor.rows, min(cuts.task_rows, cursor.rows // 16))
         else:
@@ -140,7 +140,9 @@ class OnlineSolver:
             limits.append(self._fits[name].room.admit(lanes, member.learner.layout))
             member.briefed.layout.most_columns = member.learner.layout.most_columns
             briefed[name] = member.briefed
-        briefing = Briefing(briefed, (self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
+        total_rows = None if self._scan.stream else self._scan.rows
+        courses = {name: Course.of(learner, total_rows) for name, learner in briefed.items()}
+        briefing = Briefing(briefed, courses, (self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
         lessons = self._scan.executor.map(learn, briefing, tasks, min(filter(None, limits), default=None))
         for task in tasks:
             learners, faults, bytes_read = next(lessons)

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.online.glide import Course, Glide
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.problem import changed
 from fitonce.pipeline.quadratic import Quadratic
@@ -17,6 +19,7 @@ from fitonce.storage.source import Meter
 @dataclass(frozen=True)
 class Briefing:
     learners: dict[str, Learner]  # By fit.
+    courses: dict[str, Course | None]
     seed: tuple[int, int]
     pace: Pace
     is_alone: bool  # The round's only task, whose estimates are therefore the pass's.
@@ -30,30 +33,61 @@ class Lesson(NamedTuple):
     bytes_read: int
 
 
+class _Pupil:
+    """One fit's part in a task. It glides from the start if it may, and fits blocks from the first that disagrees."""
+
+    def __init__(self, briefed: Learner, course: Course | None, meter: Meter, random: np.random.Generator) -> None:
+        self.learner = learner = briefed.fork()
+        self.encoder = Encoder(learner.layout, learner.cost.family, meter)
+        learner.tally, learner.usual = self.encoder.tally, course.usual if course else None
+        self._glide, self._random = course and Glide(learner, course), random
+
+    def absorb(self, rows: Rows) -> None:
+        if not (self._glide and self._glide.absorb(rows, self._random)):
+            self._land()
+            self.learner.absorb(rows, self._random)
+
+    def make_room(self) -> None:
+        if self.learner.kept.is_crowded:
+            self._land()
+            self.learner.settle(self._random)
+
+    def own_part(self) -> Learner:
+        """The coordinator has the past already: send back the task's own rows and estimate alone."""
+        learner = self.learner
+        summary = self._glide.land() if self._glide else learner.summary
+        guide = replace(Quadratic.zero(), point=learner.theta)
+        return replace(learner, summary=summary, prior=Quadratic.zero(), guide=guide, usual=None)
+
+    def _land(self) -> None:
+        if self._glide:
+            self.learner.summary, self._glide = self._glide.land(), None
+            if not self.learner.is_pinned:
+                self.learner.guide += self.learner.summary
+
+
 @one_blas_thread
 def learn(briefing: Briefing, task: Task) -> Lesson:
     """Read the task's chunks once, and let each fit absorb them."""
     meter, faults = Meter(), {}
-    pupils = {}
-    for name, briefed in briefing.learners.items():
-        learner = briefed.fork()
-        encoder = Encoder(learner.layout, learner.cost.family, meter)
-        learner.tally = encoder.tally
-        pupils[name] = learner, encoder, np.random.default_rng([*briefing.seed, task.number])
+    pupils = {
+        name: _Pupil(briefed, briefing.courses[name], meter, np.random.default_rng([*briefing.seed, task.number]))
+        for name, briefed in briefing.learners.items()
+    }
     for batches in task.blocks(briefing.pace, meter):
-        for name, (learner, encoder, random) in list(pupils.items()):
+        for name, pupil in list(pupils.items()):
+            learner = pupil.learner
             try:
-                rows = encoder.encode(batches)
+                rows = pupil.encoder.encode(batches)
                 if name == next(reversed(pupils)):
                     batches.clear()
                 if rows is None:
                     continue
                 if learner.is_pinned and learner.layout.size != len(learner.theta):
                     raise changed(task.chunks[0].file)
-                learner.absorb(rows, random)
+                pupil.absorb(rows)
                 del rows
-                if learner.kept.is_crowded:
-                    learner.settle(random)
+                pupil.make_room()
             except InputError as fault:
                 faults[name] = fault
                 del pupils[name]
@@ -62,9 +96,4 @@ def learn(briefing: Briefing, task: Task) -> Lesson:
                 briefing.pace.observer.estimated(learner.layout, learner.theta)
         if not pupils:
             break
-    return Lesson({name: _own_part(learner) for name, (learner, _, _) in pupils.items()}, faults, meter.bytes_read)
-
-
-def _own_part(learner: Learner) -> Learner:
-    """The coordinator has the past already: send back the task's own rows and estimate alone."""
-    return replace(learner, prior=Quadratic.zero(), guide=replace(Quadratic.zero(), point=learner.theta))
+    return Lesson({name: pupil.own_part() for name, pupil in pupils.items()}, faults, meter.bytes_read)

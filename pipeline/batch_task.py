@@ -1,0 +1,91 @@
+"""What a thread or a worker does with one task of a batch pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.design import Rows
+from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.expected import Expected
+from fitonce.pipeline.families.base import Family, Terms
+from fitonce.pipeline.layout import Layout, padded
+from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.reservoir import Reservoir
+from fitonce.pipeline.problem import Cost, changed
+from fitonce.pipeline.quadratic import Quadratic, QuadraticSum
+from fitonce.pipeline.scan import Pace, Task, one_blas_thread
+from fitonce.pipeline.tally import Tally
+from fitonce.storage.source import Chunk, Meter
+
+
+@dataclass(frozen=True)
+class Request:
+    cost: Cost
+    layout: Layout
+    theta: Floats | None  # None in the first pass.
+    pace: Pace
+    usual: Floats | None = None  # Allows float32, as in Gram.
+    # In the first pass, the loss is also taken at a trial θ. The first task fits it to the first rows of some chunks.
+    sampled: Sequence[Chunk] = ()
+    trial: Floats | None = None
+
+
+@dataclass
+class Sums:
+    tally: Tally = field(default_factory=Tally)
+    loss: Quadratic = field(default_factory=Quadratic.zero)
+    expected: Expected = field(default_factory=Expected)
+    trial: "Sums | None" = None
+
+
+@one_blas_thread
+def sum_task(request: Request, task: Task) -> tuple[Layout, Sums]:
+    family, layout, meter = request.cost.family, request.layout.copy(), Meter()
+    theta = request.trial if request.theta is None else request.theta
+    if request.sampled:
+        theta = _fit_sample(request, layout, meter)
+    encoder, expected = Encoder(layout, family, meter), Expected()
+    rough, exact = QuadraticSum(request.usual), QuadraticSum(request.usual)
+    for batches in task.blocks(request.pace, meter):
+        rows = encoder.encode(batches)
+        batches.clear()
+        if rows is None:
+            continue
+        if request.theta is None:
+            rough.add(rows.design, _around_targets(rows, family), layout.size)
+        elif layout.size != len(request.theta):
+            raise changed(task.chunks[0].file)
+        if theta is not None:
+            eta = rows.predictor(padded(theta, layout.size))
+            exact.add(rows.design, family.weighted_terms(rows.target, eta, rows.weight), layout.size)
+            expected += Expected.of_rows(rows, family, eta, rows.weight, layout.size, request.usual)
+        del rows
+    at_theta = None if theta is None else Sums(encoder.tally, exact.around(padded(theta, layout.size)), expected)
+    if at_theta and request.theta is not None:
+        return layout, at_theta
+    return layout, Sums(encoder.tally, rough.around(np.zeros(layout.size)), trial=at_theta)
+
+
+def _fit_sample(request: Request, layout: Layout, meter: Meter) -> Floats | None:
+    """One block, fitted as the online learner's first. Its ridge keeps θ finite where so few rows are separated."""
+    own = Meter()
+    encoder, each = Encoder(layout, request.cost.family, own), -(-request.pace.block_rows // len(request.sampled))
+    rows = encoder.encode([next(chunk.read(each, own)) for chunk in request.sampled])
+    meter.bytes_read += own.bytes_read
+    if rows is None:
+        return None
+    learner = Learner(request.cost, layout, Reservoir(0), encoder.tally)
+    learner.fit(rows)
+    return learner.theta
+
+
+def _around_targets(rows: Rows, family: Family) -> Terms:
+    """Each row expanded where it would be fitted alone. This needs no θ, so levels can be learned meanwhile."""
+    eta = family.guess(rows.target)
+    if family.is_likelihood:
+        terms = family.weighted_terms(rows.target, eta, rows.weight)
+    else:  # Such a loss may be flat there, so the start is that of least squares.
+        terms = Terms(np.zeros(len(rows)), np.zeros(len(rows)), rows.weight)
+    return terms._replace(slope=terms.slope + terms.curvature * (rows.offset - eta))
