@@ -44,9 +44,20 @@ def errand(function: str, *arguments: Any, module: str = "errands") -> Any:
         return process.submit(_call, module, function, arguments).result()
 
 
+def _warm(data: Path) -> None:
+    """Before each run, since some systems drop cached pages that lie unused for a minute."""
+    space = bytearray(MIB)
+    for path in (path for path in [data, *data.rglob("*")] if path.is_file()):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(space):
+                pass
+
+
 def run(entry: Entry, **options: Any) -> str:
     """Once. The peak is the kernel's record, or the sampled sum over the command's processes if that is more."""
     ended = threading.Event()
+    for path in (word for word in entry.command if isinstance(word, Path)):
+        _warm(path)
 
     def watch(process: psutil.Process) -> None:
         while not ended.wait(0.2):

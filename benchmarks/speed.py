@@ -7,7 +7,6 @@ tenths of the rows add, which leaves start-up out. Ratios to peers are of whole 
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,9 +55,6 @@ class Benchmark:
             subprocess.run(
                 fit_command(data, model, "--solver", "batch", "--out", exact), check=True, capture_output=True
             )
-        for path in (path for path in data.rglob("*") if path.is_file()):  # This warms the page cache.
-            with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
-                shutil.copyfileobj(file, nowhere)
         return Entry(
             f"{label}, {data.name}", fit_command(data, model, "--threads", threads or self.threads, *flags), exact
         )

@@ -13,6 +13,8 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+LINE = 12
+
 
 def compiled(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL.
@@ -84,20 +86,22 @@ def _pointer_to(_typing_context: Any, address: Any) -> Any:
 pointer_to = intrinsic(_pointer_to)
 
 
-def _add_four(_typing_context: Any, target: Any, source: Any, factor: Any) -> Any:
-    """Add factor times the four float64 at one address to those at another. LLVM leaves so short a loop scalar."""
+def _add_line(_typing_context: Any, target: Any, source: Any, factor: Any) -> Any:
+    """Add factor times the LINE float64 at one address to those at another. LLVM leaves so short a loop scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        four = ir.VectorType(ir.DoubleType(), 4)
-        target, source = (builder.inttoptr(address, four.as_pointer()) for address in arguments[:2])
+        four, whole = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
+        starts = [builder.inttoptr(address, four.as_pointer()) for address in arguments[:2]]
         factors = ir.Constant(four, None)
         for lane in range(4):
-            factors = builder.insert_element(factors, arguments[2], ir.Constant(ir.IntType(32), lane))
-        added = builder.fmul(factors, builder.load(source, align=8))
-        builder.store(builder.fadd(builder.load(target, align=8), added), target, align=8)
+            factors = builder.insert_element(factors, arguments[2], whole(lane))
+        for part in range(LINE // 4):
+            target, source = (builder.gep(start, [whole(part)]) for start in starts)
+            added = builder.fmul(factors, builder.load(source, align=8))
+            builder.store(builder.fadd(builder.load(target, align=8), added), target, align=8)
         return context.get_dummy_value()
 
     return numba.void(numba.int64, numba.int64, numba.float64), generate
 
 
-add_four = intrinsic(_add_four)
+add_line = intrinsic(_add_line)

@@ -32,7 +32,7 @@ def equilibrated(matrix: Floats, columns: Indices) -> tuple[Floats, Floats]:
 def _cholesky(scaled: Floats, jitters: Sequence[float]) -> tuple[Floats, float]:
     """The lower factor with the first jitter that allows one, and that jitter."""
     for jitter in jitters:
-        shifted = scaled.T.copy(order="F")
+        shifted = scaled.copy().T
         shifted[np.diag_indices_from(shifted)] += jitter
         factor, failure = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
         if not failure:
@@ -59,6 +59,10 @@ class FullCurvature:
             scale = self._scale.reshape(-1, *[1] * (right.ndim - 1))
             solution[self._columns] = lapack.dpotrs(self._factor, right[self._columns] / scale, lower=True)[0] / scale
         return solution
+
+    def whitened(self, vector: Floats) -> Floats:
+        """A vector whose squared length is vectorᵀ·H⁻¹·vector, linear in it, at half the cost of a solve."""
+        return np.asarray(lapack.dtrtrs(self._factor, vector[self._columns] / self._scale, lower=True)[0])
 
     def inverse(self) -> Floats:
         inverse = np.zeros((self._size, self._size))

@@ -91,16 +91,19 @@ class Encoder:
         response = self.layout.formula.response
         if response.is_categorical:
             return self._labels(frame, response)
-        written = frame.numbers(response).astype(np.float64)
-        target = np.where(written == -1, 0.0, written) if self.family.has_classes else written
-        wrong = self.family.outside(target)
-        if self.family.has_classes and not self.layout.formula.weights:
-            wrong |= (target != 0) & (target != 1)
-        frame.refuse(wrong, response, written, f"A {self.family.name} target must be {self.family.target_range}.")
-        for label in (0, -1, 1) if self.family.has_classes else ():
-            if (found := written == label).any():
-                self.tally.note_class(label == 1, str(label), frame.place(int(found.argmax())), response.name)
-        return target
+        target = written = frame.numbers(response).astype(np.float64, copy=False)
+        labels = {label: written == label for label in ((0, -1, 1) if self.family.has_classes else ())}
+        counts = {label: np.count_nonzero(found) for label, found in labels.items()}
+        if counts.get(-1):
+            target = np.where(labels[-1], 0.0, written)
+        if sum(counts.values()) < frame.rows:
+            wrong = self.family.outside(target)
+            if self.family.has_classes and not self.layout.formula.weights:
+                wrong |= (target != 0) & (target != 1)
+            frame.refuse(wrong, response, written, f"A {self.family.name} target must be {self.family.target_range}.")
+        for label in filter(counts.get, labels):
+            self.tally.note_class(label == 1, str(label), frame.place(int(labels[label].argmax())), response.name)
+        return np.require(target, requirements="W")  # A read-only array would be compiled for anew.
 
     def _labels(self, frame: Frame, response: Factor) -> Floats:
         if not self.family.has_classes:

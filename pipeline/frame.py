@@ -20,6 +20,7 @@ from fitonce.storage.source import Batch, Kind, kind_of
 Level = str | int | float | bool
 Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
+_FLOATS = (pa.float32(), pa.float64())
 _TEXT_COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",
@@ -145,9 +146,11 @@ class Frame:
     def _column_numbers(self, name: str) -> Floats:
         if name not in self._numbers:
             column = self._columns[name]
-            if column.type not in (pa.float32(), pa.float64()):
-                column = as_float64(column)
-            self._numbers[name] = column.to_numpy(zero_copy_only=False)
+            if pa.types.is_integer(column.type):  # NumPy's cast is the faster. A null comes as NaN.
+                self._numbers[name] = column.to_numpy(zero_copy_only=False).astype(np.float64)
+            else:
+                is_ready = column.type in _FLOATS
+                self._numbers[name] = (column if is_ready else as_float64(column)).to_numpy(zero_copy_only=False)
         return self._numbers[name]
 
     def _evaluate(self, expression: Expression) -> Any:

@@ -6,14 +6,17 @@ import numba
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices
-from fitonce.pipeline.compiler import add_four, compiled, pointer_to
+from fitonce.pipeline.compiler import LINE, add_line, compiled, pointer_to
 from fitonce.pipeline.curvature import is_positive_definite
 from fitonce.pipeline.layout import padded
 
 if TYPE_CHECKING:
     from fitonce.pipeline.design import Design
 
-_TILE_BYTES = 4096  # Of each column. A tile of all columns is for the second-level cache.
+ALL_ROWS = np.zeros(0, np.int64)
+
+_TILE_BYTES = 4096  # Of each column.
+_PANEL = 64  # Columns whose tiles stay in the second-level cache while the others pass.
 _SHORT_TILE = 256  # Rows of all columns, for the first.
 _MOST_GROWTH = 100  # Of a column's mean square over the usual one. Beyond it, float32 could swamp a weak direction.
 _LEAST_ROUNDED_COLUMNS = 16
@@ -40,35 +43,43 @@ class Gram:
     def __init__(self, dense_size: int) -> None:
         self._dense_size, width = dense_size, -(-dense_size // 4) * 4
         self._dense = np.zeros((width, width))  # The lower triangle among the intercept and the numeric columns.
-        self._across = np.zeros((0, width))  # [cell, one of those columns]
+        self._across = np.zeros((0, -(-dense_size // LINE) * LINE))  # [cell, one of those columns]
         self._pairs = np.zeros((0, 0))  # Of cells, each pair on one side of the diagonal.
+        self._has_values = False
 
-    def add(self, design: "Design", weights: Floats, size: int, usual: Floats | None = None) -> "Gram":
+    def add(
+        self, design: "Design", weights: Floats, size: int, usual: Floats | None = None, chosen: Indices = ALL_ROWS
+    ) -> "Gram":
         """For a layout of `size` columns, which may have grown since the last block.
 
-        `usual` allows float32 products of numeric columns: it holds the dense columns' usual mean squares.
+        `usual` allows float32 products of numeric columns: it holds the dense columns' usual mean squares. If the
+        design has no cells, some rows may be `chosen`, and the weights are then theirs alone.
         """
         if size > len(self._pairs):
             across, self._pairs = self._across, padded(self._pairs, size)
-            self._across = _aligned((size - self._dense_size, len(self._dense)), np.float64)
+            self._across = _aligned((size - self._dense_size, across.shape[1]), np.float64)
             self._across[: len(across)] = across
         columns, centres, codes, values = design.operands
-        if usual is None or not self._add_rounded(design, weights, usual):
+        if usual is None or not self._add_rounded(design, weights, usual, chosen):
             tiles = _tiles(2, len(self._dense), np.float64)
-            _add_dense(columns, centres, np.ones(len(centres)), weights, tiles, self._dense)
+            _add_dense(columns, centres, np.ones(len(centres)), weights, chosen, tiles, self._dense)
         if len(codes):
-            lines = _aligned((_SHORT_TILE, len(self._dense)), np.float64)
+            lines = _aligned((_SHORT_TILE, self._across.shape[1]), np.float64)
             _add_across(columns, centres, codes, values, weights, lines, self._across)
-            _add_pairs(codes, values, weights, self._pairs)
+            self._has_values = bool(len(values))
+            if self._has_values:
+                _add_valued_pairs(codes, values, weights, self._pairs)
+            else:
+                _add_pairs(codes, weights, self._pairs)
         return self
 
-    def _add_rounded(self, design: "Design", weights: Floats, usual: Floats) -> bool:
+    def _add_rounded(self, design: "Design", weights: Floats, usual: Floats, chosen: Indices) -> bool:
         """Adds nothing, and says so, if the rows are unlike those that `usual` was found safe for."""
         columns, centres, codes, _ = design.operands
         width, sums = self._dense_size, np.zeros(self._dense.shape)
         with np.errstate(all="ignore"):  # Units in which float32 neither overflows nor vanishes.
-            units, mean = np.sqrt(usual), weights.mean()
-            _add_dense(columns, centres, 1 / units[1:], np.sqrt(weights / mean), _tiles(1, len(sums), np.float32), sums)
+            units, mean, tiles = np.sqrt(usual), weights.mean(), _tiles(1, len(sums), np.float32)
+            _add_dense(columns, centres, 1 / units[1:], np.sqrt(weights / mean), chosen, tiles, sums)
         sums = sums[:width, :width]
         if not (np.isfinite(sums.diagonal()).all() and sums.diagonal().max() <= _MOST_GROWTH * sums[0, 0]):
             return False
@@ -83,7 +94,8 @@ class Gram:
         width = self._dense_size
         with np.errstate(over="ignore", invalid="ignore"):
             matrix = self._pairs + self._pairs.T
-        matrix.flat[:: len(matrix) + 1] /= 2
+        if not self._has_values:  # An indicator's square is its product with the intercept.
+            np.fill_diagonal(matrix[width:, width:], self._across[:, 0])
         lower = np.tril(self._dense[:width, :width])
         matrix[:width, :width] = lower + np.tril(lower, -1).T
         matrix[width:, :width] = self._across[:, :width]
@@ -110,48 +122,60 @@ def _add_lower_product(left: Floats, right: Floats, count: int, out: Floats) -> 
     Sixteen sums stay in registers. For a few dozen columns this is faster than BLAS, and it takes negative weights.
     """
     zero = left.dtype.type(0)
-    for i in range(0, len(left), 4):
-        for j in range(0, i + 1, 4):
-            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = zero
-            for k in range(count):
-                a0, a1, a2, a3 = left[i, k], left[i + 1, k], left[i + 2, k], left[i + 3, k]
-                b0, b1, b2, b3 = right[j, k], right[j + 1, k], right[j + 2, k], right[j + 3, k]
-                s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
-                s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
-                s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
-                s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
-            sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-            for entry in range(16):
-                out[i + entry // 4, j + entry % 4] += sums[entry]
+    for panel in range(0, len(left), _PANEL):
+        for i in range(panel, len(left), 4):
+            for j in range(panel, min(i + 1, panel + _PANEL), 4):
+                s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = zero
+                for k in range(count):
+                    a0, a1, a2, a3 = left[i, k], left[i + 1, k], left[i + 2, k], left[i + 3, k]
+                    b0, b1, b2, b3 = right[j, k], right[j + 1, k], right[j + 2, k], right[j + 3, k]
+                    s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
+                    s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
+                    s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
+                    s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
+                sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+                for entry in range(16):
+                    out[i + entry // 4, j + entry % 4] += sums[entry]
 
 
 @compiled
-def _load(column: Floats, centre: float, scale: float, factor: Floats, out: Floats) -> None:
-    for row in range(len(column)):
-        out[row] = (column[row] - centre) * scale * factor[row]
+def _load(column: Floats, rows: Indices, centre: float, scale: float, factor: Floats, out: Floats) -> None:
+    if len(rows):
+        for row in range(len(factor)):
+            out[row] = (column[np.uint32(rows[row])] - centre) * scale * factor[row]
+    else:
+        for row in range(len(factor)):
+            out[row] = (column[row] - centre) * scale * factor[row]
 
 
 @compiled
-def _add_dense(columns: Indices, centres: Floats, scales: Floats, factors: Floats, tiles: Floats, out: Floats) -> None:
+def _add_dense(
+    columns: Indices, centres: Floats, scales: Floats, factors: Floats, chosen: Indices, tiles: Floats, out: Floats
+) -> None:
     """Among the intercept and the numeric columns. With two tiles the factors are the weights; with one, their roots.
 
     A tile's products are summed in its own precision, and the tiles in float64.
     """
     length = _TILE_BYTES // tiles.itemsize
-    ones = np.ones(length)
+    ones = np.empty(length)
+    for row in range(length):
+        ones[row] = 1.0
     for start in range(0, len(factors), length):
-        count = min(length, len(factors) - start)
-        for side in range(len(tiles)):
-            tile, factor = tiles[side], ones if side else factors[start : start + count]
-            for row in range(count):
-                tile[0, row] = factor[row]
-            for column in range(len(centres)):
-                pointer = pointer_to(columns[column, 0] + columns[column, 1] * start)
-                rest = centres[column], scales[column], factor, tile[column + 1]
-                if columns[column, 1] == 4:
-                    _load(numba.carray(pointer, count, np.float32), *rest)
+        count, rows = min(length, len(factors) - start), chosen[start : start + length]
+        skipped, reach = (0, chosen[-1] + 1) if len(chosen) else (start, count)
+        for column in range(len(centres) + 1):
+            for side in range(len(tiles)):
+                tile, factor = tiles[side, column], ones[:count] if side else factors[start : start + count]
+                if not column:
+                    for row in range(count):
+                        tile[row] = factor[row]
+                    continue
+                pointer = pointer_to(columns[column - 1, 0] + columns[column - 1, 1] * skipped)
+                rest = rows, centres[column - 1], scales[column - 1], factor, tile
+                if columns[column - 1, 1] == 4:
+                    _load(numba.carray(pointer, reach, np.float32), *rest)
                 else:
-                    _load(numba.carray(pointer, count, np.float64), *rest)
+                    _load(numba.carray(pointer, reach, np.float64), *rest)
         _add_lower_product(tiles[0], tiles[-1], count, out)
 
 
@@ -175,18 +199,34 @@ def _add_across(
                 lines[row, column + 1] = ((singles[row] if is_single else doubles[row]) - centre) * weight[row]
         for term in range(len(codes)):
             code = codes[term, start : start + count]
-            for offset in range(0, line_bytes, 32):
+            for offset in range(0, line_bytes, 8 * LINE):
                 for row in range(count):
                     value = values[term, start + row] if len(values) else 1.0
-                    add_four(origin + code[row] * line_bytes + offset, source + row * line_bytes + offset, value)
+                    target = origin + code[row] * line_bytes + offset
+                    add_line(target, source + row * line_bytes + offset, value)
 
 
 @compiled
-def _add_pairs(codes: Indices, values: Floats, weights: Floats, out: Floats) -> None:
-    """One pair of terms at a time, so that their table stays in the cache."""
+def _add_pairs(codes: Indices, weights: Floats, out: Floats) -> None:
+    """Of different terms. Two pairs of terms at a time share their loads, and their tables still fit the cache."""
+    for term in range(len(codes)):
+        own = codes[term]
+        for other in range(0, term, 2):
+            first, second, has_second = codes[other], codes[other + 1], other + 1 < term
+            for row in range(len(weights)):
+                line, weight = out[np.uint32(own[row])], weights[row]
+                one, two = np.uint32(first[row]), np.uint32(second[row])
+                line[one] += weight
+                if has_second:
+                    line[two] += weight
+
+
+@compiled
+def _add_valued_pairs(codes: Indices, values: Floats, weights: Floats, out: Floats) -> None:
+    """The same, and each cell's square, halved since it stands on both sides of the diagonal."""
     for term in range(len(codes)):
         for other in range(term + 1):
-            first, second = codes[term], codes[other]
+            first, second, share = codes[term], codes[other], 0.5 if other == term else 1.0
             for row in range(len(weights)):
-                value = values[term, row] * values[other, row] if len(values) else 1.0
-                out[np.uint32(first[row]), np.uint32(second[row])] += weights[row] * value
+                product = share * weights[row] * values[term, row] * values[other, row]
+                out[np.uint32(first[row]), np.uint32(second[row])] += product

@@ -23,7 +23,8 @@ from fitonce.storage.stream import WINDOW_CHUNKS, StreamChunk
 from fitonce.storage.units import MIB, format_size
 
 _SAMPLE_BYTES = 16 * MIB
-_BLOCK_BYTES = 32 * MIB
+_KEPT_PER_COLUMN = 32  # Rows for each numeric term, where that is more.
+_BLOCK_BYTES = 64 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
 _MOST_LANES = 16
 _MOST_TASKS = 1 << 14  # In a calm pass. Each costs the scheduler and the coordinator some milliseconds.
@@ -158,8 +159,9 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     is_sampled = is_online and not problem.cost.family.is_quadratic
     row_bytes = 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6)
     if keep_rows is None:
-        affordable = (budget.memory - budget.baseline) // 32 if budget.is_stated else _SAMPLE_BYTES
-        keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(_SAMPLE_BYTES, affordable) // (row_bytes + _WORKING_BYTES // 4))
+        wanted = min(max(_SAMPLE_BYTES, _KEPT_PER_COLUMN * len(formula.numeric_terms) * row_bytes), 4 * _SAMPLE_BYTES)
+        affordable = (budget.memory - budget.baseline) // 32 if budget.is_stated else wanted
+        keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(wanted, affordable) // (row_bytes + _WORKING_BYTES // 4))
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
     sample_bytes = kept * (row_bytes + _WORKING_BYTES // 4)

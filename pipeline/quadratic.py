@@ -7,7 +7,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.design import Design
 from fitonce.pipeline.families.base import Terms
-from fitonce.pipeline.gram import Gram
+from fitonce.pipeline.gram import ALL_ROWS, Gram
 from fitonce.pipeline.layout import padded, placed
 
 
@@ -42,7 +42,7 @@ class Quadratic:
         size = len(point)
         move = point[: len(self.point)] - self.point
         with np.errstate(over="ignore", invalid="ignore"):
-            gradient = self.gradient + self.hessian @ move
+            gradient = self.gradient + self.hessian @ move if move.any() else self.gradient
             value = self.value + float((self.gradient + gradient) @ move) / 2
         return Quadratic(point, value, padded(gradient, size), padded(self.hessian, size))
 
@@ -88,10 +88,10 @@ class QuadraticSum:
     def add_linear(self, value: float, gradient: Floats) -> None:
         self.value, self.gradient = self.value + value, padded(self.gradient, len(gradient)) + gradient
 
-    def add_curvature(self, design: Design, curvature: Floats) -> None:
-        """After the same block's linear part."""
+    def add_curvature(self, design: Design, curvature: Floats, chosen: Indices = ALL_ROWS) -> None:
+        """After the same block's linear part. `chosen` is as in Gram."""
         self._gram = self._gram or Gram(len(design.dense) + 1)
-        self._gram.add(design, curvature, len(self.gradient), self._usual)
+        self._gram.add(design, curvature, len(self.gradient), self._usual, chosen)
 
     def around(self, point: Floats) -> Quadratic:
         """The sum, given the point at which the rows were expanded."""

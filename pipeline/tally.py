@@ -91,15 +91,21 @@ class Tally:
 def cell_rows(rows: Rows, family: Family, size: int) -> list[Floats]:
     """By column: how many rows, and how many at each extreme. Column 0 has them all."""
     low, high = (np.nan if extreme is None else extreme for extreme in family.extremes)
-    counts = np.zeros((size, 3))
-    _count_sides(rows.design.codes, rows.target, low, high, counts)
+    whole = np.zeros((size, 3), np.int64)
+    _count_sides(rows.design.codes, rows.target, low, high, whole)
+    counts = whole.astype(np.float64)
     return [counts.sum(axis=1), counts[:, 1], counts[:, 2]]
 
 
 @compiled
-def _count_sides(codes: Indices, target: Floats, low: float, high: float, counts: Floats) -> None:
+def _count_sides(codes: Indices, target: Floats, low: float, high: float, counts: Indices) -> None:
+    sides = np.empty(len(target), np.uint8)
+    lows = highs = 0
     for row in range(len(target)):
-        side = (target[row] == low) + 2 * (target[row] == high)
-        counts[0, side] += 1
-        for term in range(len(codes)):
-            counts[codes[term, row], side] += 1
+        is_low, is_high = target[row] == low, target[row] == high
+        sides[row], lows, highs = is_low + 2 * is_high, lows + is_low, highs + is_high
+    counts[0, 0], counts[0, 1], counts[0, 2] = len(target) - lows - highs, lows, highs
+    for term in range(len(codes)):
+        code = codes[term]
+        for row in range(len(target)):
+            counts[np.uint32(code[row]), sides[row]] += 1

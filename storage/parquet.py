@@ -19,6 +19,8 @@ from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of,
 
 _MAGIC = b"PAR1"
 _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
+_VALUES_PER_CALL = 1 << 18
+_SMALL_GROUP_BYTES = 16 << 20
 _LOCAL_BUFFER_BYTES = 1 << 16
 _FOOTER_CACHE_BYTES = 16 << 20
 _REMOTE_FOOTERS_AT_ONCE = 16
@@ -91,14 +93,31 @@ class ParquetChunk:
 
     @property
     def memory(self) -> int:
+        return self._streamed_bytes if self._is_streamed else self._whole_bytes
+
+    @property
+    def _whole_bytes(self) -> int:
+        """The decoded columns, and the pages of those being decoded."""
+        # Text is a code and its share of a dictionary, or several times that where it is not read as one.
+        text_bytes = 6 if len(self.groups) == 1 else 20
+        widths = [_number_bytes(column.dtype) or text_bytes for column in self.columns]
+        at_once = min(len(widths), max(1, _VALUES_PER_CALL // self.rows))
+        return self.rows * (sum(widths) + 4 * at_once * max(widths, default=0))
+
+    @property
+    def _streamed_bytes(self) -> int:
         by_columns = len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
-        is_streamed = len(self.groups) == 1 and self.page_bytes > 0
         buffers = len(self.columns) * _LOCAL_BUFFER_BYTES
-        return buffers + (min(by_columns, 2 * self.page_bytes) if is_streamed else by_columns)
+        return buffers + (min(by_columns, 2 * self.page_bytes) if self.page_bytes > 0 else by_columns)
+
+    @property
+    def _is_streamed(self) -> bool:
+        """Only to save memory: a column at a time decodes faster than a little of each in turn."""
+        return len(self.groups) == 1 and self._whole_bytes > max(self._streamed_bytes, _SMALL_GROUP_BYTES)
 
     @property
     def read_ahead(self) -> int:
-        return len(self.columns) * (self.source.buffer_size - _LOCAL_BUFFER_BYTES)
+        return self._is_streamed * len(self.columns) * (self.source.buffer_size - _LOCAL_BUFFER_BYTES)
 
     def is_visible(self) -> bool:
         return bool(self.source.filesystem.exists(self.file))
@@ -132,15 +151,28 @@ class ParquetChunk:
             stream,
             metadata=footer,
             read_dictionary=sorted(text.intersection(names)) if is_single else None,
-            buffer_size=self.source.buffer_size,
+            buffer_size=self.source.buffer_size if self._is_streamed else 0,
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        if is_single:
+        if self._is_streamed:
             yield from reader.iter_batches(batch_rows, list(self.groups), names, use_threads=False)
         else:
-            table = reader.read_row_groups(list(self.groups), names, use_threads=False)
-            yield from table.combine_chunks().to_batches(batch_rows)
+            yield from self._whole(reader, names).to_batches(batch_rows)
+
+    def _whole(self, reader: pq.ParquetFile, names: list[str]) -> pa.Table:
+        """A few columns at a time. Arrow holds every column's pages until a call ends, at five times the memory."""
+        step = max(1, _VALUES_PER_CALL // self.rows)
+        parts = [
+            reader.read_row_groups(list(self.groups), names[start : start + step], use_threads=False)
+            for start in range(0, len(names) or 1, step)
+        ]
+        columns = {name: column for part in parts for name, column in zip(part.column_names, part.columns, strict=True)}
+        return (pa.table(columns) if columns else parts[0]).combine_chunks()
+
+
+def _number_bytes(dtype: pa.DataType) -> int:
+    return 0 if kind_of(dtype) not in (Kind.NUMBER, Kind.TIME) else -(-int(dtype.bit_width) // 8)
 
 
 def _leaves(schema: pq.ParquetSchema, names: set[str]) -> list[int]:

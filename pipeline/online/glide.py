@@ -9,18 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.curvature import FullCurvature, NotConvexError
+from fitonce.pipeline.curvature import FullCurvature, NotConvexError, equilibrated
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.gram import usual_squares
 from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.sample import spread_draw
 from fitonce.pipeline.quadratic import Quadratic, QuadraticSum
 
-_LEAST_ROWS = 100_000  # Before so many, θ still moves by chance, and there is little time to save.
+LEAST_ROWS = 100_000  # Before so many, θ still moves by chance, and there is little time to save.
 _FAR_MOVE = 0.3  # In η, through one coefficient.
-# Only with so many columns does the Hessian cost more than the reading. A sample of it adds at most about this gap.
-_LEAST_SAMPLED_COLUMNS, _SAMPLING_GAP = 128, 5e-4
-_LEAST_SHARE = 0.2
+_SAMPLING_GAP = 7e-4  # More than a sampled Hessian adds to the gap.
+_LEAST_WEAK_ROWS = 5000
+_LEAST_SHARE, _MOST_SHARE = 0.125, 0.8  # Above the second, picking the rows out costs more than it saves.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Course:
         """None if every block must be fitted. The total is None for a stream."""
         layout = briefed.layout
         rows = (total_rows or 0) if briefed.is_pinned else briefed.prior_rows
-        if briefed.stepper or rows < _LEAST_ROWS:
+        if briefed.stepper or rows < LEAST_ROWS:
             return None
         usual = usual_squares(briefed.guide.hessian, layout.dense_size, briefed.cost.penalty(layout.size))
         if briefed.is_pinned:
@@ -46,11 +46,21 @@ class Course:
         except NotConvexError:
             return None
         family, share = briefed.cost.family, 1.0
-        is_wide = layout.size == layout.dense_size >= _LEAST_SAMPLED_COLUMNS and usual is not None
-        if total_rows and is_wide and family.is_likelihood and not family.is_quadratic:
-            # An error in the Hessian counts by how far θ has yet to move, which falls as the rows run out.
-            share = layout.size / total_rows * np.sqrt(max(total_rows / rows - 1, 0)) / _SAMPLING_GAP
-        return cls(curvature, usual, min(max(share, _LEAST_SHARE), 1.0))
+        if total_rows and usual is not None and not layout.cells and family.is_likelihood and not family.is_quadratic:
+            share = _share(briefed.guide.hessian, rows, total_rows)
+        return cls(curvature, usual, share)
+
+
+def _share(hessian: Floats, rows: int, total_rows: int) -> float:
+    """An error in the Hessian counts in the gap by how far θ has yet to move, which falls as the rows run out.
+
+    It counts most in the standard errors of the weakest direction, which at worst rests on few rows: on a share of
+    them that is about its eigenvalue.
+    """
+    for_gap = len(hessian) / total_rows * np.sqrt(max(total_rows / rows - 1, 0)) / _SAMPLING_GAP
+    weakest = np.linalg.eigvalsh(equilibrated(hessian, np.arange(len(hessian)))[0])[0]
+    share = max(for_gap, 1 / (1 + max(weakest, 0) * total_rows / _LEAST_WEAK_ROWS), _LEAST_SHARE)
+    return float(share) if share < _MOST_SHARE else 1.0
 
 
 class Glide:
@@ -60,12 +70,13 @@ class Glide:
         self._learner, self._course, size = learner, course, learner.layout.size
         self._variances = learner.variances()
         self._sum = QuadraticSum(course.usual)
-        self._sum.add_linear(0.0, np.zeros(size))
-        self._move, self._information = np.zeros(size), 0.0  # The step that the rows so far call for, and their weight.
+        self._diagonal = learner.guide.hessian.diagonal() + learner.cost.penalty(size) + learner.anchor_ridge()
+        self._pull: Floats | float = 0.0  # The whitened gradient of the rows so far.
+        self._information = 0.0  # The sum of their curvatures.
 
     def absorb(self, rows: Rows, random: np.random.Generator) -> bool:
         """False, with nothing absorbed, if the block must be fitted."""
-        learner, course, size = self._learner, self._course, len(self._move)
+        learner, course, size = self._learner, self._course, len(self._variances)
         if learner.layout.size != size:
             return False
         eta, spread = rows.predictor_and_spread(learner.theta, self._variances)
@@ -75,7 +86,7 @@ class Glide:
         gradient = rows.design.transposed_times(terms.slope, size)
         if not np.isfinite(value + information):
             return False
-        if course.curvature and not self._agrees(gradient, course.curvature.solve(gradient), information):
+        if course.curvature and not self._agrees(gradient, course.curvature, information):
             return False
         self._sum.add_linear(value, gradient)
         learner.keep(rows, eta, terms, spread, random, self._add_curvature(rows, terms.curvature, spread, random))
@@ -84,24 +95,25 @@ class Glide:
     def land(self) -> Quadratic:
         return self._sum.around(self._learner.theta)
 
-    def _agrees(self, gradient: Floats, move: Floats, information: float) -> bool:
+    def _agrees(self, gradient: Floats, past_curvature: FullCurvature, information: float) -> bool:
         """The blocks are taken to have the past's curvature, in proportion to their information."""
         learner = self._learner
         past = float(learner.guide.hessian[0, 0])
-        if not past > 0:
+        if not (past > 0 and np.isfinite(gradient).all()):
             return False
 
-        def mean_square(gradient: Floats, move: Floats, information: float) -> float:
-            return float(gradient @ move) * past / (past + information) ** 2
+        def mean_square(pull: Floats, information: float) -> float:
+            return float(pull @ pull) * past / (past + information) ** 2
 
-        all_moves, all_information = self._move + move, self._information + information
-        all_square = mean_square(self._sum.gradient + gradient, all_moves, all_information)
-        if not all_square - 2 * learner.chance_move(all_information, past + all_information) < CALM:
+        pull = past_curvature.whitened(gradient)
+        all_pull, all_information = self._pull + pull, self._information + information
+        by_chance = learner.chance_move(all_information, past + all_information)
+        if not mean_square(all_pull, all_information) - 2 * by_chance < CALM:
             return False
-        if not np.abs(move * learner.scale).max() * past / (past + information) < _FAR_MOVE:
+        if (np.abs(gradient) * learner.scale * past > _FAR_MOVE * self._diagonal * (past + information)).any():
             return False
-        self._move, self._information = all_moves, all_information
-        learner.note_move(mean_square(gradient, move, information), information, past + information)
+        self._pull, self._information = all_pull, all_information
+        learner.note_move(mean_square(pull, information), information, past + information)
         return True
 
     def _add_curvature(
@@ -110,11 +122,12 @@ class Glide:
         """Returns each row's chance of being counted, if it is not 1. A row of high leverage is sure to be."""
         course = self._course
         leverage = curvature * spread if course.share < 1 else np.zeros(0)
-        if not 0 < leverage.sum() < np.inf:
+        if not 0 < (total := leverage.sum()) < np.inf:
             self._sum.add_curvature(rows.design, curvature)
             return None
-        chance = np.clip(course.share * leverage / leverage.mean(), course.share / 4, 1.0)
+        leverage *= course.share * len(rows) / total
+        chance = leverage.clip(course.share / 4, 1.0, out=leverage)
         drawn = spread_draw(chance, random)
         if len(drawn):
-            self._sum.add_curvature(rows.design.take(drawn), curvature[drawn] / chance[drawn])
+            self._sum.add_curvature(rows.design, curvature[drawn] / chance[drawn], drawn)
         return chance

@@ -57,6 +57,7 @@ class Learner:
     summary: Quadratic = field(default_factory=Quadratic.zero)  # Q: the sum of their expansions.
     expected: Expected = field(default_factory=Expected)  # Taken at the same points.
     unrest: float = 0.0  # The largest mean square by which a block moved η, beyond what chance explains.
+    has_fitted: bool = True  # False while all blocks of the round have glided, and the guide needs no correction.
     # Of the rows before its own:
     prior: Quadratic = field(default_factory=Quadratic.zero)
     prior_rows: int = 0
@@ -76,6 +77,11 @@ class Learner:
     def theta(self) -> Floats:
         return self.guide.point
 
+    @property
+    def numeric_variance(self) -> float:
+        """About how much of the variance of η comes from the numeric columns' coefficients."""
+        return self._dispersion * self.layout.dense_size / max(float(self.guide.hessian[0, 0]), 1e-100)
+
     def fork(self) -> "Learner":
         """A learner with this one's knowledge and none of its rows. Arrays are shared, and never changed in place."""
         return replace(
@@ -86,6 +92,7 @@ class Learner:
             expected=Expected(),
             kept=replace(self.kept, pool=[]),
             unrest=0.0,
+            has_fitted=False,
             prior=self.guide,
             prior_rows=self._rows_seen,
             stepper=self.stepper and self.stepper.copy(),
@@ -136,7 +143,7 @@ class Learner:
         if not self.is_pinned:
             self.guide += summary
             self.unrest = max(self.unrest, task.unrest)
-            self.drift = task.drift
+            self.drift, self.has_fitted = task.drift, self.has_fitted or task.has_fitted
             self.mean_weight, self.ridge, self.null_intercept = task.mean_weight, task.ridge, task.null_intercept
             self._widen_scale(placed(task.scale, places, size))
 
@@ -151,7 +158,7 @@ class Learner:
             self.summary = self.summary.at(self.theta)
             return
         sample = self.kept.drain()
-        if not self.is_pinned:
+        if not self.is_pinned and self.has_fitted:
             whole = self.prior + self.summary.at(self.theta)
             tolerance = min((_SMALL_MOVE / 10) ** 2 * whole.hessian[0, 0], 0.1 * len(free) * self._dispersion)
             corrected = minimise_corrected(whole, sample, family, self.with_ridge, free, tolerance)
@@ -183,6 +190,7 @@ class Learner:
         On well-mixed data the estimate is near enough already, and one sweep over the block is all it takes.
         """
         size, free, is_first = self.layout.size, self.layout.free(), not len(self.theta)
+        self.has_fitted = True
         if is_first:
             self._calibrate(rows)
         if len(self.scale) < size:
@@ -272,7 +280,10 @@ class Learner:
             # A row that was sure to be kept stands for itself alone, so it can be expanded anew, exactly.
             certain = np.flatnonzero(is_certain)
             moved, terms = sample.take(certain), Terms(*(values[certain] for values in remainder))
-            self.summary += Quadratic.of_rows(moved.rows.design, terms, self.theta)
+            change = Quadratic.of_rows(moved.rows.design, terms, self.theta)
+            self.summary += change
+            if not self.has_fitted:
+                self.guide += change
             self.expected += moved.change_in_expected(family, eta[certain], self.layout.size)
             sample = replace(sample, anchor=np.where(is_certain, eta, sample.anchor))
         if len(sample) <= self.kept.size:

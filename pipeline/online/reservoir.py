@@ -27,7 +27,8 @@ class Reservoir:
         share = self.size * len(block) / rows_seen
         threshold = self.foresight * min(self.threshold, float(priority.sum()) / share)
         priority = np.maximum(priority, self._least_chance(rows_seen) * threshold / self.foresight)
-        if len(block) > self.size and np.minimum(priority, threshold).sum() >= self.size * threshold:
+        is_long = len(block) > self.size and priority.sum() >= self.size * threshold
+        if is_long and np.minimum(priority, threshold).sum() >= self.size * threshold:
             self.pool.append(self._down_to_size(block, priority, rows_seen, random)[0])
         else:
             self.pool.append(block.thinned(priority, threshold, random))

@@ -29,10 +29,9 @@ def _hits(probability: Floats, shifts: Floats) -> Indices:
     hits, count, end = np.empty(len(probability), np.int64), 0, 0.0
     for position in range(len(probability)):
         end += probability[position]
-        shifted = end + shifts[int(end / _RUN)]
-        if shifted - np.floor(shifted) < probability[position]:
-            hits[count] = position
-            count += 1
+        shifted = end + shifts[np.uint32(end / _RUN)]
+        hits[np.uint32(count)] = position  # Written each time, since a branch here could not be foreseen.
+        count += shifted - np.floor(shifted) < probability[position]
     return hits[:count]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
-from fitonce.pipeline.online.glide import Course
+from fitonce.pipeline.online.glide import LEAST_ROWS, Course
 from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.task import Briefing, learn
@@ -119,18 +119,28 @@ class OnlineSolver:
         elif not all(learner.tally.rows for learner in learners):  # The first rows set the centres for all tasks.
             cursor.begin_round(chunks, 0, cuts.block_rows, cuts.opening_lanes)
         elif all(learner.unrest < CALM for learner in sampled):
-            is_still = all(max(learner.unrest, learner.drift) < CALM / 5 for learner in sampled or learners)
-            growth = _STILL_GROWTH if is_still else _CALM_GROWTH
-            cursor.begin_round(chunks, growth * cursor.rows, min(cuts.task_rows, cursor.rows // 16))
+            self._begin_calm_round(chunks, sampled or learners)
         else:
             cursor.begin_round(chunks, _RESTLESS_GROWTH * cursor.rows, cuts.block_rows, cuts.lanes)
         rows = sum(task.rows for task in cursor.pending(chunks))
         for member in self._state.members.values():
             learner = member.learner
-            learner.unrest = 0.0
+            learner.unrest, learner.has_fitted = 0.0, False
             foresight = 0.6 * min(rows / learner.tally.rows, _STILL_GROWTH) if learner.tally.rows else 0
             member.briefed = learner.fork()
             member.briefed.kept.foresight = max(1.0, foresight)
+
+    def _begin_calm_round(self, chunks: Sequence[Chunk], learners: list[Learner]) -> None:
+        cursor, total = self._state.cursor, self._scan.rows
+        is_still = all(max(learner.unrest, learner.drift) < CALM / 5 for learner in learners)
+        rows = min((_STILL_GROWTH if is_still else _CALM_GROWTH) * cursor.rows, total - cursor.rows)
+        if cursor.rows >= LEAST_ROWS and any(learner.numeric_variance > CALM / 5 for learner in learners):
+            # Gliding tasks stay at the round's θ, which is still rough. Two at least keep two cores busy.
+            pair = 2 * chunks[cursor.chunks].rows
+            rows = -(-min(rows // 2, total // 4) // pair) * pair
+        # Merging a task costs about as much as reading one row for each ten entries of its Hessian.
+        worthwhile = min(max(learner.layout.size for learner in learners) ** 2 // 2, rows // 4)
+        cursor.begin_round(chunks, rows, max(min(self._scan.cuts.task_rows, cursor.rows // 16), worthwhile))
 
     def _run(self, tasks: list[Task]) -> Iterator[tuple[str, InputError]]:
         state, observer = self._state, self._scan.observer

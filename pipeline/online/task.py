@@ -7,7 +7,8 @@ import numpy as np
 
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
-from fitonce.pipeline.online.glide import Course, Glide
+from fitonce.pipeline.gram import usual_squares
+from fitonce.pipeline.online.glide import LEAST_ROWS, Course, Glide
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.problem import changed
 from fitonce.pipeline.quadratic import Quadratic
@@ -46,6 +47,13 @@ class _Pupil:
         if not (self._glide and self._glide.absorb(rows, self._random)):
             self._land()
             self.learner.absorb(rows, self._random)
+
+    def allow_float32(self) -> None:
+        """For the first task, which has no course."""
+        learner = self.learner
+        if learner.usual is None and not learner.stepper:
+            layout = learner.layout
+            learner.usual = usual_squares(learner.guide.hessian, layout.dense_size, learner.cost.penalty(layout.size))
 
     def make_room(self) -> None:
         if self.learner.kept.is_crowded:
@@ -88,6 +96,8 @@ def learn(briefing: Briefing, task: Task) -> Lesson:
                 pupil.absorb(rows)
                 del rows
                 pupil.make_room()
+                if task.rows >= LEAST_ROWS and not (learner.prior_rows or learner.is_pinned):
+                    pupil.allow_float32()
             except InputError as fault:
                 faults[name] = fault
                 del pupils[name]
