@@ -18,7 +18,10 @@ from peers import PEERS
 from race import Entry, errand, race, run
 
 HERE = Path(__file__).parent
-FLIGHTS = {"formula": "I(arr_delay > 15) ~ distance + carrier + origin + C(month) + C(hour)", "family": "binomial"}
+FLIGHTS = {
+    "formula": "I(arr_delay > 15) ~ distance + carrier + origin + dest + C(month) + C(hour)",
+    "family": "binomial",
+}
 MOST_GAP, USABLE_GAP = 0.001, 0.01
 Targets = Iterator[tuple[str, bool]]
 

@@ -3,13 +3,15 @@
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from fitonce.pipeline.compiler import explaining
 from fitonce.pipeline.scan import Observer
 from fitonce.storage.source import ENDLESS
 
@@ -78,5 +80,10 @@ class ProgressBar(Observer):
                 print(f"{self._title}: {status}", file=sys.stderr)
 
 
-def watching(label: str, is_shown: bool) -> AbstractContextManager[Observer]:
-    return ProgressBar(label) if is_shown else nullcontext(Observer())
+@contextmanager
+def watching(label: str, is_shown: bool) -> Iterator[Observer]:
+    if not is_shown:
+        yield Observer()
+        return
+    with ProgressBar(label) as bar, explaining(lambda reason: print(reason, file=sys.stderr)):
+        yield bar

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fitonce.pipeline import separation
+from fitonce.pipeline.allocator import trim_heaps
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.batch_task import Request, Sums, sum_task
 from fitonce.pipeline.curvature import NotConvexError
@@ -158,6 +159,7 @@ class BatchSolver:
                 sizes = (0, 0) if state.layout.centres is None else (scan.rows, scan.cuts.task_rows)
                 cursor.begin_round(scan.chunks, *sizes)
             tasks, at_once = cursor.pending(scan.chunks), self._room.admit(1, state.layout)
+            trim_heaps(state.layout.size)
             results = scan.executor.map(sum_task, self._request(reading), tasks, at_once)
             for task, (layout, sums) in zip(tasks, results, strict=True):
                 state.bytes_read += sums.tally.meter.bytes_read
@@ -170,6 +172,7 @@ class BatchSolver:
                 scan.observer.rows_read(task.number, task.rows)
                 scan.observer.advanced(sums.tally.meter.bytes_read)
         state.reading = None
+        trim_heaps(state.layout.size)
         # A saved pass comes back with a copy of θ, and the descent knows its points by identity.
         return reading.sums if theta is None else replace(reading.sums, loss=reading.sums.loss.at(theta))
 

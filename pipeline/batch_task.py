@@ -19,6 +19,8 @@ from fitonce.pipeline.scan import Pace, Task, one_blas_thread
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.source import Chunk, Meter
 
+_SAMPLE_FIRMNESS = 20  # A rare level is better started near the others than at the luck of a few rows.
+
 
 @dataclass(frozen=True)
 class Request:
@@ -77,7 +79,7 @@ def _fit_sample(request: Request, layout: Layout, meter: Meter) -> Floats | None
     if rows is None:
         return None
     learner = Learner(request.cost, layout, Reservoir(0), encoder.tally)
-    learner.fit(rows)
+    learner.fit(rows, _SAMPLE_FIRMNESS)
     return learner.theta
 
 

@@ -2,18 +2,27 @@
 
 import ctypes
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LINE = 12
+_FIRST_RUN = "Compiling for this processor. That takes some seconds, and later runs reuse the result."
+_NO_CACHE = (
+    "Compiling for this processor. That takes some seconds in every run, since no folder for the result can be "
+    "written. Name one in NUMBA_CACHE_DIR."
+)
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_uncached: list[str] = []
 
 
 def compiled(function: Function) -> Function:
@@ -21,11 +30,35 @@ def compiled(function: Function) -> Function:
 
     Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning. Indices are not checked.
     """
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # There is no folder to cache in.
-        return cast(Function, numba.njit(**options)(function))
+        _uncached.append(function.__name__)
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """For compiled callers alone, which cache it. Without a wrapper for Python it compiles in less time."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@contextmanager
+def explaining(tell: Callable[[str], None]) -> Iterator[None]:
+    """Within `with`, say once why there is a wait, if one of our loops is compiled."""
+    is_told = False
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, start: Any) -> None:
+            nonlocal is_told
+            if not is_told and start.data["dispatcher"].targetoptions.get("nogil"):
+                is_told = True
+                tell(_NO_CACHE if _uncached else _FIRST_RUN)
+
+        def on_end(self, end: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 class Callback(NamedTuple):
@@ -41,10 +74,10 @@ def row_callback(function: Callable[[Any, Any], tuple[Any, ...]]) -> Callback:
     """
     double = numba.float64
     try:
-        inner = numba.njit(getattr(function, "py_func", function), error_model="numpy")
+        row = numba.njit(getattr(function, "py_func", function), error_model="numpy")
 
         def write(y: float, eta: float, out: Any) -> None:
-            terms = inner(y, eta)
+            terms = row(y, eta)
             out[0], out[1] = terms[-2], terms[-1]
 
         with warnings.catch_warnings(action="ignore"):

@@ -29,13 +29,16 @@ def equilibrated(matrix: Floats, columns: Indices) -> tuple[Floats, Floats]:
     return scaled, scale
 
 
+def _factor_in_place(scaled: Floats, jitter: float) -> Floats | None:
+    scaled[np.diag_indices_from(scaled)] += jitter
+    factor, failure = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
+    return None if failure else factor
+
+
 def _cholesky(scaled: Floats, jitters: Sequence[float]) -> tuple[Floats, float]:
     """The lower factor with the first jitter that allows one, and that jitter."""
     for jitter in jitters:
-        shifted = scaled.copy().T
-        shifted[np.diag_indices_from(shifted)] += jitter
-        factor, failure = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
-        if not failure:
+        if (factor := _factor_in_place(scaled.copy(), jitter)) is not None:
             return factor, jitter
     raise NotConvexError(scaled)
 
@@ -46,11 +49,12 @@ class FullCurvature:
     def __init__(self, hessian: Floats, free: Mask) -> None:
         self._size = len(free)
         self._columns = np.flatnonzero(free)
-        scaled, self._scale = equilibrated(hessian, self._columns)
-        try:
-            self._factor, _ = _cholesky(scaled, _JITTERS)
-        except NotConvexError:
-            raise NotConvexError(hessian) from None
+        for jitter in _JITTERS:
+            scaled, self._scale = equilibrated(hessian, self._columns)
+            if (factor := _factor_in_place(scaled, jitter)) is not None:
+                self._factor = factor
+                return
+        raise NotConvexError(hessian)
 
     def solve(self, right: Floats) -> Floats:
         """H⁻¹·right, for a vector or a matrix."""
@@ -75,7 +79,7 @@ class FullCurvature:
 
 
 def is_positive_definite(matrix: Floats, free: Mask) -> bool:
-    return not lapack.dpotrf(equilibrated(matrix, np.flatnonzero(free))[0], lower=True)[1]
+    return _factor_in_place(equilibrated(matrix, np.flatnonzero(free))[0], 0.0) is not None
 
 
 def independent(gram: Floats, order: Indices) -> Mask:

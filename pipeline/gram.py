@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices
-from fitonce.pipeline.compiler import LINE, add_line, compiled, pointer_to
+from fitonce.pipeline.compiler import LINE, add_line, compiled, inner, pointer_to
 from fitonce.pipeline.curvature import is_positive_definite
 from fitonce.pipeline.layout import padded
 
@@ -115,7 +115,7 @@ def _tiles(count: int, columns: int, kind: Any) -> Floats:
     return _aligned((count, columns, (_TILE_BYTES + 64) // np.dtype(kind).itemsize), kind)
 
 
-@compiled
+@inner
 def _add_lower_product(left: Floats, right: Floats, count: int, out: Floats) -> None:
     """out += left·rightᵀ over the first `count` entries, in the 4 × 4 blocks on and below the diagonal.
 
@@ -138,7 +138,7 @@ def _add_lower_product(left: Floats, right: Floats, count: int, out: Floats) -> 
                     out[i + entry // 4, j + entry % 4] += sums[entry]
 
 
-@compiled
+@inner
 def _load(column: Floats, rows: Indices, centre: float, scale: float, factor: Floats, out: Floats) -> None:
     if len(rows):
         for row in range(len(factor)):

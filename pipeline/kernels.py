@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
-from fitonce.pipeline.compiler import compiled, pointer_to
+from fitonce.pipeline.compiler import compiled, inner, pointer_to
 
 Four = tuple[Any, Any, Any, Any]
 
@@ -28,7 +28,7 @@ def addresses(columns: Sequence[Floats]) -> Indices:
     return table
 
 
-@compiled
+@inner
 def _is_finite(column: Floats) -> bool:
     found = False
     for row in range(len(column)):
@@ -47,7 +47,7 @@ def are_finite(columns: Indices, rows: int, out: Mask) -> None:
             out[column] = _is_finite(numba.carray(pointer, rows, np.float64))
 
 
-@compiled
+@inner
 def _next_four(columns: Indices, done: int) -> tuple[int, Four]:
     """How many of the next columns in order have one item size, up to four, and which. The last one fills up."""
     first, count = columns[done, 2], 1
@@ -57,7 +57,7 @@ def _next_four(columns: Indices, done: int) -> tuple[int, Four]:
     return count, (first, columns[min(done + 1, last), 2], columns[min(done + 2, last), 2], columns[last, 2])
 
 
-@compiled
+@inner
 def _tiles_of(columns: Indices, four: Four, start: int, rows: int, kind: Any) -> Four:
     skipped = start * columns[four[0], 1]
     return (
@@ -68,14 +68,14 @@ def _tiles_of(columns: Indices, four: Four, start: int, rows: int, kind: Any) ->
     )
 
 
-@compiled
+@inner
 def _entries(vector: Floats, four: Four, shift: int, count: int) -> Four:
     """The vector's entries for four columns, and zero for those that only fill up."""
     a, b, c, d = vector[four[0] + shift], vector[four[1] + shift], vector[four[2] + shift], vector[four[3] + shift]
     return a, b if count > 1 else 0.0, c if count > 2 else 0.0, d if count > 3 else 0.0
 
 
-@compiled
+@inner
 def _add_columns(x: Four, centres: Four, factors: Four, scales: Four, products: Floats, squares: Floats) -> None:
     for row in range(len(products)):
         a, b, c, d = x[0][row] - centres[0], x[1][row] - centres[1], x[2][row] - centres[2], x[3][row] - centres[3]
@@ -110,7 +110,7 @@ def multiply(
                 squares[row] += scales[np.uint32(code[row])] * value * value
 
 
-@compiled
+@inner
 def _dots(x: Four, centres: Four, vector: Floats, is_squared: bool) -> Four:
     first = second = third = fourth = 0.0
     for row in range(len(vector)):

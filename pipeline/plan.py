@@ -49,9 +49,9 @@ class _Copies(NamedTuple):
 _WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
 _SAMPLES = _Copies(3, 3)  # Up to three samples' worth is pooled, and then joined.
 _MATRICES = _Copies(6, 2)  # Of coefficients by coefficients, at the coordinator during a pass.
-_MATRICES_PER_TASK = _Copies(6, 4)
+_MATRICES_PER_TASK = _Copies(5, 3)
 _MATRICES_ON_THE_WAY = 4
-_MATRICES_TO_FINISH = 16  # For the last solve and the covariance, when no task runs.
+_MATRICES_TO_FINISH = 13  # For the last solve and the covariance, when no task runs.
 
 
 @dataclass(frozen=True)
@@ -160,11 +160,14 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     row_bytes = 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6)
     if keep_rows is None:
         wanted = min(max(_SAMPLE_BYTES, _KEPT_PER_COLUMN * len(formula.numeric_terms) * row_bytes), 4 * _SAMPLE_BYTES)
-        affordable = (budget.memory - budget.baseline) // 32 if budget.is_stated else wanted
+        # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
+        share = 48 if formula.categorical_terms else 32
+        affordable = (budget.memory - budget.baseline) // share if budget.is_stated else wanted
         keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(wanted, affordable) // (row_bytes + _WORKING_BYTES // 4))
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
-    sample_bytes = kept * (row_bytes + _WORKING_BYTES // 4)
+    code_bytes = 12 if any(term.numeric for term in formula.categorical_terms) else 4
+    sample_bytes = kept * (row_bytes - (16 - code_bytes) * len(formula.categorical_terms) + _WORKING_BYTES // 4)
 
     block_rows = most_block_rows = max(1024, min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
     lanes = 1

@@ -1,7 +1,7 @@
 """The order in which chunks are visited, and how several are mixed."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice
 
 import numpy as np
 
@@ -28,8 +28,9 @@ def interleaved(chunks: Sequence[Chunk], lanes: int, block_rows: int, meter: Met
         chain.from_iterable(chunk.read(batch_rows, meter) for chunk in chunks[lane::lanes]) for lane in range(lanes)
     ]
     block: list[Batch] = []
-    for turn in zip_longest(*streams):
-        block += [batch for batch in turn if batch is not None]
+    # Not zip_longest, which would hold on to a chunk's last batch, and so to all of it, while the next is decoded.
+    while turn := [batch for stream in streams for batch in islice(stream, 1)]:
+        block += turn
         del turn
         if 2 * sum(batch.rows for batch in block) > block_rows:
             yield block

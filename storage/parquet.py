@@ -102,7 +102,8 @@ class ParquetChunk:
         text_bytes = 6 if len(self.groups) == 1 else 20
         widths = [_number_bytes(column.dtype) or text_bytes for column in self.columns]
         at_once = min(len(widths), max(1, _VALUES_PER_CALL // self.rows))
-        return self.rows * (sum(widths) + 4 * at_once * max(widths, default=0))
+        pages = 4 * at_once * self.rows * max(widths, default=0)
+        return self.rows * sum(widths) + min(pages, 2 * self.page_bytes or pages)
 
     @property
     def _streamed_bytes(self) -> int:

@@ -18,9 +18,10 @@ from fitonce.pipeline.quadratic import Quadratic, QuadraticSum
 
 LEAST_ROWS = 100_000  # Before so many, θ still moves by chance, and there is little time to save.
 _FAR_MOVE = 0.3  # In η, through one coefficient.
-_SAMPLING_GAP = 7e-4  # More than a sampled Hessian adds to the gap.
+_CHANCE_GAP, _WANDER_GAP = 7e-4, 1e-4  # Bounds on what a sampled Hessian adds to the gap.
 _LEAST_WEAK_ROWS = 5000
-_LEAST_SHARE, _MOST_SHARE = 0.125, 0.8  # Above the second, picking the rows out costs more than it saves.
+_LEAST_VALUES = 1e8  # So many are multiplied in a moment, and no precision is given up for less.
+_LEAST_SHARE, _MOST_SHARE = 0.2, 0.8  # Above the second, picking the rows out costs more than it saves.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Course:
     share: float  # Of the rows, whose curvature stands for that of all.
 
     @classmethod
-    def of(cls, briefed: Learner, total_rows: int | None) -> "Course | None":
+    def of(cls, briefed: Learner, total_rows: int | None, wander: float | None) -> "Course | None":
         """None if every block must be fitted. The total is None for a stream."""
         layout = briefed.layout
         rows = (total_rows or 0) if briefed.is_pinned else briefed.prior_rows
@@ -46,20 +47,25 @@ class Course:
         except NotConvexError:
             return None
         family, share = briefed.cost.family, 1.0
-        if total_rows and usual is not None and not layout.cells and family.is_likelihood and not family.is_quadratic:
-            share = _share(briefed.guide.hessian, rows, total_rows)
+        is_corrected = family.is_likelihood and not family.is_quadratic
+        if total_rows and wander is not None and is_corrected and usual is not None and not layout.cells:
+            share = _share(briefed.guide.hessian, rows, total_rows, wander)
         return cls(curvature, usual, share)
 
 
-def _share(hessian: Floats, rows: int, total_rows: int) -> float:
-    """An error in the Hessian counts in the gap by how far θ has yet to move, which falls as the rows run out.
+def _share(hessian: Floats, rows: int, total_rows: int, wander: float) -> float:
+    """The least share of the rows whose curvature will do.
 
-    It counts most in the standard errors of the weakest direction, which at worst rests on few rows: on a share of
-    them that is about its eigenvalue.
+    In the gap, an error in the Hessian counts by how far θ has yet to move: by chance, which ends as the rows run
+    out, and because chunks differ. Among the standard errors it counts most in the weakest direction, which at worst
+    rests on a share of the rows that is about its eigenvalue.
     """
-    for_gap = len(hessian) / total_rows * np.sqrt(max(total_rows / rows - 1, 0)) / _SAMPLING_GAP
-    weakest = np.linalg.eigvalsh(equilibrated(hessian, np.arange(len(hessian)))[0])[0]
-    share = max(for_gap, 1 / (1 + max(weakest, 0) * total_rows / _LEAST_WEAK_ROWS), _LEAST_SHARE)
+    columns = len(hessian)
+    for_chance = columns / total_rows * np.sqrt(max(total_rows / rows - 1, 0)) / _CHANCE_GAP
+    weakest = np.linalg.eigvalsh(equilibrated(hessian, np.arange(columns))[0])[0]
+    for_errors = 1 / (1 + max(weakest, 0) * total_rows / _LEAST_WEAK_ROWS)
+    for_wander, for_size = wander / (wander + _WANDER_GAP), _LEAST_VALUES / (columns * total_rows)
+    share = max(for_chance, for_errors, for_wander, for_size, _LEAST_SHARE)
     return float(share) if share < _MOST_SHARE else 1.0
 
 

@@ -77,10 +77,16 @@ class Learner:
     def theta(self) -> Floats:
         return self.guide.point
 
-    @property
-    def numeric_variance(self) -> float:
-        """About how much of the variance of η comes from the numeric columns' coefficients."""
-        return self._dispersion * self.layout.dense_size / max(float(self.guide.hessian[0, 0]), 1e-100)
+    def variance(self, coefficients: int) -> float:
+        """About what so many of the coefficients add to the variance of η."""
+        return self._dispersion * coefficients / max(float(self.guide.hessian[0, 0]), 1e-100)
+
+    def wander_since(self, briefed: "Learner") -> float:
+        """For each row, the squared distance in standard errors that θ has gone since that fork, beyond chance."""
+        move = self.theta - padded(briefed.theta, len(self.theta))
+        distance = float(move @ self.guide.hessian @ move) / self._dispersion
+        by_chance = (len(move) + 3 * (2 * len(move)) ** 0.5) * (self._rows_seen / briefed.prior_rows - 1)
+        return max(distance - by_chance, 0.0) / self._rows_seen
 
     def fork(self) -> "Learner":
         """A learner with this one's knowledge and none of its rows. Arrays are shared, and never changed in place."""
@@ -184,15 +190,17 @@ class Learner:
         terms = self.cost.family.weighted_terms(rows.target, eta, rows.weight)
         return _Expansion(Quadratic.of_rows(rows.design, terms, theta, self.usual), eta, terms, spread)
 
-    def fit(self, rows: Rows) -> _Expansion:
+    def fit(self, rows: Rows, firmness: float = 1.0) -> _Expansion:
         """Expand the block near the minimum of the guide plus its own loss, and move the guide there.
 
         On well-mixed data the estimate is near enough already, and one sweep over the block is all it takes.
+        On the first block, `firmness` multiplies the ridge.
         """
         size, free, is_first = self.layout.size, self.layout.free(), not len(self.theta)
         self.has_fitted = True
         if is_first:
             self._calibrate(rows)
+            self.ridge *= firmness
         if len(self.scale) < size:
             self._widen_scale(rows.design.typical(size))
         null_point = padded(np.array([self.null_intercept]), size)
@@ -213,6 +221,7 @@ class Learner:
         block = expansions(before).total
         step = online_rule(self.with_ridge(past), block, free) if block.is_finite else None
         if step is None or is_first or not is_near(step, self.scale):
+            del step, block  # Each holds a Hessian.
             self._widen_scale(rows.design.typical(size))
             step, is_done = descend(
                 objective,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fitonce.pipeline.allocator import trim_heaps
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
@@ -32,6 +33,7 @@ class Member:
     random: np.random.Generator
     briefed: Learner | None = None  # What the tasks of the present round start from.
     last: Solution | None = None  # Of the pass before this one.
+    wander: float | None = None  # What `Learner.wander_since` gave for the last round.
 
 
 @dataclass
@@ -123,9 +125,11 @@ class OnlineSolver:
         else:
             cursor.begin_round(chunks, _RESTLESS_GROWTH * cursor.rows, cuts.block_rows, cuts.lanes)
         rows = sum(task.rows for task in cursor.pending(chunks))
+        # Mixed blocks hide how chunks differ. What a chunk was seen to do to θ fades as the rows outweigh it.
+        lasting = (cursor.rows / (cursor.rows + rows)) ** 2 if cursor.tasks > 1 and cursor.rows >= LEAST_ROWS else 0.0
         for member in self._state.members.values():
             learner = member.learner
-            learner.unrest, learner.has_fitted = 0.0, False
+            learner.unrest, learner.has_fitted = learner.unrest * lasting, False
             foresight = 0.6 * min(rows / learner.tally.rows, _STILL_GROWTH) if learner.tally.rows else 0
             member.briefed = learner.fork()
             member.briefed.kept.foresight = max(1.0, foresight)
@@ -133,12 +137,16 @@ class OnlineSolver:
     def _begin_calm_round(self, chunks: Sequence[Chunk], learners: list[Learner]) -> None:
         cursor, total = self._state.cursor, self._scan.rows
         is_still = all(max(learner.unrest, learner.drift) < CALM / 5 for learner in learners)
-        rows = min((_STILL_GROWTH if is_still else _CALM_GROWTH) * cursor.rows, total - cursor.rows)
-        if cursor.rows >= LEAST_ROWS and any(learner.numeric_variance > CALM / 5 for learner in learners):
-            # Gliding tasks stay at the round's θ, which is still rough. Two at least keep two cores busy.
-            pair = 2 * chunks[cursor.chunks].rows
-            rows = -(-min(rows // 2, total // 4) // pair) * pair
-        # Merging a task costs about as much as reading one row for each ten entries of its Hessian.
+        growth: float = _STILL_GROWTH if is_still else _CALM_GROWTH
+        is_large, was_mixed = cursor.rows >= LEAST_ROWS, cursor.lanes > 1
+        # Gliding tasks stay at the round's θ, so rounds are short while that is rough.
+        if is_large and any(learner.variance(learner.layout.size) > CALM / 5 for learner in learners):
+            growth = _CALM_GROWTH
+        rows = min(int(growth * cursor.rows), total - cursor.rows)
+        if is_large and (was_mixed or any(each.variance(each.layout.dense_size) > CALM / 5 for each in learners)):
+            pair = 2 * chunks[cursor.chunks].rows  # An even number of tasks leaves neither of two cores idle.
+            rows = -(-min(cursor.rows // 2, total // 4) // pair) * pair
+        # A task must be long enough to repay the merging of its Hessian.
         worthwhile = min(max(learner.layout.size for learner in learners) ** 2 // 2, rows // 4)
         cursor.begin_round(chunks, rows, max(min(self._scan.cuts.task_rows, cursor.rows // 16), worthwhile))
 
@@ -151,8 +159,9 @@ class OnlineSolver:
             member.briefed.layout.most_columns = member.learner.layout.most_columns
             briefed[name] = member.briefed
         total_rows = None if self._scan.stream else self._scan.rows
-        courses = {name: Course.of(learner, total_rows) for name, learner in briefed.items()}
+        courses = {name: Course.of(briefed[name], total_rows, state.members[name].wander) for name in briefed}
         briefing = Briefing(briefed, courses, (self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
+        trim_heaps(max(learner.layout.size for learner in briefed.values()))
         lessons = self._scan.executor.map(learn, briefing, tasks, min(filter(None, limits), default=None))
         for task in tasks:
             learners, faults, bytes_read = next(lessons)
@@ -178,10 +187,13 @@ class OnlineSolver:
         try:
             learner.merge(task)
             if learner.kept.is_crowded or ends_round:
+                trim_heaps(learner.layout.size)
                 learner.settle(member.random)
         except InputError as fault:
             return fault
         if ends_round:
+            if member.briefed and member.briefed.prior_rows:
+                member.wander = learner.wander_since(member.briefed)
             member.briefed = None
             if learner.tally.rows and not learner.is_pinned:
                 self._scan.observer.estimated(learner.layout, learner.theta)
