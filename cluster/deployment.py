@@ -49,6 +49,8 @@ class Deployment:
             return
         import dask.config
 
+        # Dask's defaults must be loaded first: undoing the settings would else remove them for the next cluster.
+        opener = pkgutil.resolve_name(_OPENERS[self.kind])
         settings = {
             # Dask's watch on itself takes the interpreter's lock from the tasks, dozens of times a second.
             "distributed.worker.profile.enabled": False,
@@ -57,5 +59,5 @@ class Deployment:
             "distributed.admin.tick.interval": "500ms",
             "distributed.admin.large-graph-warning-threshold": "1TB",  # A wide model's matrix rides with each task.
         }
-        with dask.config.set(settings), pkgutil.resolve_name(_OPENERS[self.kind])(self, tell) as pool:
+        with dask.config.set(settings), opener(self, tell) as pool:
             yield pool

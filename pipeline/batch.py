@@ -16,7 +16,7 @@ from fitonce.pipeline.layout import Layout, padded
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start, scalar_rule
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
-from fitonce.pipeline.scan import Cursor, OutOfTime, Scan
+from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, worthwhile_rows
 
 TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p times the gap.
 RULES = {"hessian": (batch_rule, 100), "scalar": (scalar_rule, 1000)}  # By Φ, with the most steps.
@@ -79,7 +79,7 @@ class BatchSolver:
                 theta = batch_rule(trial.loss.with_ridge(penalty), free).end + separation.PUSH * pure
             else:
                 state.accepted = trial
-        state.first = first = replace(first, trial=None)
+        first.trial = trial = None  # Its Hessian would be held to the end.
         theta = state.accepted.loss.point if state.accepted else theta
         observer.estimated(state.layout, theta)
         start = finite_start(objective, theta, separation.PUSH * pure)
@@ -156,12 +156,14 @@ class BatchSolver:
         scan.observer.rows_read(-1, cursor.rows)
         while cursor.chunks < len(scan.chunks):
             if not cursor.round:  # The first rows set the centres, which all other tasks must share.
-                sizes = (0, 0) if state.layout.centres is None else (scan.rows, scan.cuts.task_rows)
+                task_rows = max(scan.cuts.task_rows, worthwhile_rows(state.layout.size, scan.rows))
+                sizes = (0, 0) if state.layout.centres is None else (scan.rows, task_rows)
                 cursor.begin_round(scan.chunks, *sizes)
             tasks, at_once = cursor.pending(scan.chunks), self._room.admit(1, state.layout)
             trim_heaps(state.layout.size)
             results = scan.executor.map(sum_task, self._request(reading), tasks, at_once)
-            for task, (layout, sums) in zip(tasks, results, strict=True):
+            for task in tasks:
+                layout, sums = next(results)
                 state.bytes_read += sums.tally.meter.bytes_read
                 if sums.tally.rows_read < task.rows:
                     self._unfinished = layout, sums
@@ -171,6 +173,7 @@ class BatchSolver:
                 cursor.advance(task)
                 scan.observer.rows_read(task.number, task.rows)
                 scan.observer.advanced(sums.tally.meter.bytes_read)
+                del sums  # Its Hessians would be held while the next task runs.
         state.reading = None
         trim_heaps(state.layout.size)
         # A saved pass comes back with a copy of θ, and the descent knows its points by identity.

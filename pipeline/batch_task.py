@@ -74,10 +74,16 @@ def _fit_sample(request: Request, layout: Layout, meter: Meter) -> Floats | None
     """One block, fitted as the online learner's first. Its ridge keeps θ finite where so few rows are separated."""
     own = Meter()
     encoder, each = Encoder(layout, request.cost.family, own), -(-request.pace.block_rows // len(request.sampled))
-    rows = encoder.encode([next(chunk.read(each, own)) for chunk in request.sampled])
+
+    def head(chunk: Chunk) -> list[Rows]:
+        rows = encoder.encode([next(chunk.read(each, own))])
+        return [] if rows is None else [rows.take(np.arange(len(rows)))]  # A copy lets the rest of the chunk go.
+
+    parts = [rows for chunk in request.sampled for rows in head(chunk)]
     meter.bytes_read += own.bytes_read
-    if rows is None:
+    if not parts:
         return None
+    rows, parts = Rows.stack(parts), []
     learner = Learner(request.cost, layout, Reservoir(0), encoder.tally)
     learner.fit(rows, _SAMPLE_FIRMNESS)
     return learner.theta

@@ -99,9 +99,14 @@ class Room:
 
     def admit(self, lanes: int, layout: Layout) -> int | None:
         """Before a round: bound the layout's growth, and say how many tasks may run at once if not all threads."""
-        tasks = self.tasks_at_once(lanes, layout.size + _ROOM_FOR_LEVELS * bool(layout.cells))
-        tasks = 1 if layout.centres is None else tasks  # The first task runs alone.
-        layout.most_columns = max(layout.size, self.most_columns(tasks, lanes))
+        if layout.centres is None:  # The first task runs alone, while the coordinator holds nothing yet.
+            tasks, spare = 1, self.budget.memory - self.budget.baseline
+            alone = bisect(range(1, 1 << 20), spare, key=lambda columns: self.footprint.task(lanes, [columns]))
+            most = min(self.most_columns(1, 1), alone if self.budget.has_own_threads else 1 << 20)
+        else:
+            tasks = self.tasks_at_once(lanes, layout.size + _ROOM_FOR_LEVELS * bool(layout.cells))
+            most = self.most_columns(tasks, lanes)
+        layout.most_columns = max(layout.size, most)
         return tasks if tasks < self.budget.threads and self.budget.has_own_threads else None
 
 
@@ -173,7 +178,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     lanes = 1
     if is_sampled:
         block_rows = min(most_block_rows, max(keep_rows, min(rows // 32, 4 * keep_rows + 4096), 256))
-        lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * sample_bytes), 12 * _SAMPLE_BYTES)
+        lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * kept * (row_bytes + _WORKING_BYTES // 4)), 12 * _SAMPLE_BYTES)
         lanes = max(
             1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(1, *(chunk.memory for chunk in problem.chunks)))
         )

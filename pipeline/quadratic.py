@@ -94,6 +94,6 @@ class QuadraticSum:
         self._gram.add(design, curvature, len(self.gradient), self._usual, chosen)
 
     def around(self, point: Floats) -> Quadratic:
-        """The sum, given the point at which the rows were expanded."""
-        hessian = self._gram.matrix() if self._gram else np.zeros((0, 0))
+        """The sum, given the point at which the rows were expanded. Nothing can be added afterwards."""
+        hessian, self._gram = self._gram.matrix() if self._gram else np.zeros((0, 0)), None
         return Quadratic(point, self.value, padded(self.gradient, len(point)), padded(hessian, len(point)))

@@ -123,6 +123,11 @@ class Task:
                 return
 
 
+def worthwhile_rows(columns: int, round_rows: int) -> int:
+    """The rows that a task needs to repay the merging of its Hessian, unless the round would have too few tasks."""
+    return min(columns**2 // 2, round_rows // 4)
+
+
 @dataclass
 class Cursor:
     """How far a pass has come: what it has merged, and the tasks of the present round that it has not."""

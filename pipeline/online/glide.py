@@ -74,7 +74,6 @@ class Glide:
 
     def __init__(self, learner: Learner, course: Course) -> None:
         self._learner, self._course, size = learner, course, learner.layout.size
-        self._variances = learner.variances()
         self._sum = QuadraticSum(course.usual)
         self._diagonal = learner.guide.hessian.diagonal() + learner.cost.penalty(size) + learner.anchor_ridge()
         self._pull: Floats | float = 0.0  # The whitened gradient of the rows so far.
@@ -82,10 +81,10 @@ class Glide:
 
     def absorb(self, rows: Rows, random: np.random.Generator) -> bool:
         """False, with nothing absorbed, if the block must be fitted."""
-        learner, course, size = self._learner, self._course, len(self._variances)
+        learner, course, size = self._learner, self._course, len(self._diagonal)
         if learner.layout.size != size:
             return False
-        eta, spread = rows.predictor_and_spread(learner.theta, self._variances)
+        eta, spread = rows.predictor_and_spread(learner.theta, learner.variances())
         terms = learner.cost.family.weighted_terms(rows.target, eta, rows.weight)
         with np.errstate(over="ignore", invalid="ignore"):
             value, information = float(terms.loss.sum()), float(terms.curvature.sum())

@@ -17,7 +17,7 @@ from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.task import Briefing, learn
 from fitonce.pipeline.problem import Solution, changed
-from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task
+from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task, worthwhile_rows
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Chunk
 
@@ -146,8 +146,7 @@ class OnlineSolver:
         if is_large and (was_mixed or any(each.variance(each.layout.dense_size) > CALM / 5 for each in learners)):
             pair = 2 * chunks[cursor.chunks].rows  # An even number of tasks leaves neither of two cores idle.
             rows = -(-min(cursor.rows // 2, total // 4) // pair) * pair
-        # A task must be long enough to repay the merging of its Hessian.
-        worthwhile = min(max(learner.layout.size for learner in learners) ** 2 // 2, rows // 4)
+        worthwhile = worthwhile_rows(max(learner.layout.size for learner in learners), rows)
         cursor.begin_round(chunks, rows, max(min(self._scan.cuts.task_rows, cursor.rows // 16), worthwhile))
 
     def _run(self, tasks: list[Task]) -> Iterator[tuple[str, InputError]]:
