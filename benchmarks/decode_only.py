@@ -1,6 +1,8 @@
 """The floor for a fit: decode every chunk of a Parquet folder or a Zarr store, and do nothing with it.
 
-Usage: decode_only.py DATA THREADS
+Usage: decode_only.py DATA THREADS [COLUMNS]
+
+COLUMNS asks pyarrow for so many at a time, as fitonce does, instead of for a whole row group.
 """
 
 import sys
@@ -8,16 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-def decode_parquet(folder: Path, pool: ThreadPoolExecutor) -> int:
+def decode_parquet(folder: Path, pool: ThreadPoolExecutor, step: int = 0) -> int:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     def decode(group: tuple[Path, pq.FileMetaData, int]) -> int:
         path, footer, number = group
         text = [field.name for field in footer.schema.to_arrow_schema() if pa.types.is_string(field.type)]
-        # The fastest settings found; pyarrow's defaults would flatter fitonce.
-        reader = pq.ParquetFile(path, metadata=footer, read_dictionary=text, pre_buffer=False, buffer_size=1 << 16)
-        return reader.read_row_group(number, use_threads=False).num_rows
+        # The fastest settings found for each way; pyarrow's defaults would flatter fitonce.
+        settings = {"pre_buffer": False, "buffer_size": 0 if step else 1 << 16}
+        reader, names = pq.ParquetFile(path, metadata=footer, read_dictionary=text, **settings), footer.schema.names
+        parts = [names[start : start + step] for start in range(0, len(names), step)] if step else [None]
+        tables = [reader.read_row_group(number, part, use_threads=False) for part in parts]
+        return tables[0].num_rows
 
     footers = {path: pq.read_metadata(path) for path in sorted(folder.glob("*.parquet"))}
     groups = [(path, footer, number) for path, footer in footers.items() for number in range(footer.num_row_groups)]
@@ -38,4 +43,4 @@ def decode_zarr(store: Path, pool: ThreadPoolExecutor) -> int:
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     with ThreadPoolExecutor(int(sys.argv[2])) as threads:
-        print((decode_zarr if data.suffix == ".zarr" else decode_parquet)(data, threads))
+        print((decode_zarr if data.suffix == ".zarr" else decode_parquet)(data, threads, *map(int, sys.argv[3:])))

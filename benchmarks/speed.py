@@ -74,8 +74,13 @@ class Benchmark:
         for data in (self._data(workload, rows, suffix), self._data(workload, rows // 10, suffix)):
             decode = [sys.executable, HERE / "decode_only.py", data, self.threads]
             entries += [self._fit("fitonce", data), Entry(f"floor, {data.name}", decode)]
-        fit, floor, small_fit, small_floor = race(f"{workload}{suffix}", entries, self.repeats)
-        return fit.seconds - small_fit.seconds, floor.seconds - small_floor.seconds, fit.gap
+            entries += [] if suffix else [Entry("the same, two columns at a time", [*decode, 2])]
+        race(f"{workload}{suffix}", entries, self.repeats)
+        half = len(entries) // 2
+        fit, floor, *_ = (
+            large.seconds - small.seconds for large, small in zip(entries[:half], entries[half:], strict=True)
+        )
+        return fit, floor, entries[0].gap
 
     def floor(self) -> Targets:
         for workload, rows, suffix, most in (

@@ -43,8 +43,8 @@ class Gram:
     def __init__(self, dense_size: int) -> None:
         self._dense_size, width = dense_size, -(-dense_size // 4) * 4
         self._dense = np.zeros((width, width))  # The lower triangle among the intercept and the numeric columns.
-        self._across = np.zeros((0, -(-dense_size // LINE) * LINE))  # [cell, one of those columns]
-        self._pairs = np.zeros((0, 0))  # Of cells, each pair on one side of the diagonal.
+        self._across: Floats = np.zeros((0, -(-dense_size // LINE) * LINE))  # [cell, one of those columns]
+        self._pairs: Floats = np.zeros((0, 0))  # Of cells, each pair on one side of the diagonal.
         self._has_values = False
 
     def add(
@@ -107,7 +107,8 @@ def _aligned(shape: tuple[int, ...], kind: Any) -> Floats:
     """Zeros that begin on a cache line."""
     length = int(np.prod(shape)) * np.dtype(kind).itemsize
     space = np.zeros(length + 64, np.uint8)
-    return space[-space.ctypes.data % 64 :][:length].view(kind).reshape(shape)
+    zeros: Floats = space[-space.ctypes.data % 64 :][:length].view(kind).reshape(shape)
+    return zeros
 
 
 def _tiles(count: int, columns: int, kind: Any) -> Floats:

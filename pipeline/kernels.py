@@ -16,6 +16,7 @@ from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.compiler import compiled, inner, pointer_to
 
 Four = tuple[Any, Any, Any, Any]
+Whole = Any  # A constant is passed as np.int64, since numba would compile anew for each literal.
 
 _TILE = 8192  # Rows whose sums stay in the cache while the columns pass.
 
@@ -48,7 +49,7 @@ def are_finite(columns: Indices, rows: int, out: Mask) -> None:
 
 
 @inner
-def _next_four(columns: Indices, done: int) -> tuple[int, Four]:
+def _next_four(columns: Indices, done: Whole) -> tuple[int, Four]:
     """How many of the next columns in order have one item size, up to four, and which. The last one fills up."""
     first, count = columns[done, 2], 1
     while count < 4 and done + count < len(columns) and columns[columns[done + count, 2], 1] == columns[first, 1]:
@@ -69,7 +70,7 @@ def _tiles_of(columns: Indices, four: Four, start: int, rows: int, kind: Any) ->
 
 
 @inner
-def _entries(vector: Floats, four: Four, shift: int, count: int) -> Four:
+def _entries(vector: Floats, four: Four, shift: Whole, count: Whole) -> Four:
     """The vector's entries for four columns, and zero for those that only fill up."""
     a, b, c, d = vector[four[0] + shift], vector[four[1] + shift], vector[four[2] + shift], vector[four[3] + shift]
     return a, b if count > 1 else 0.0, c if count > 2 else 0.0, d if count > 3 else 0.0

@@ -34,7 +34,7 @@ class Binomial(Family):
 
     def terms(self, target: Floats, eta: Floats) -> Terms:
         # Written in the odds of the less likely class, which never overflow. NumPy's exp and log are the faster.
-        target, eta = (np.require(values, np.float64, "CW") for values in np.broadcast_arrays(target, eta))
+        target, eta = (np.require(values, np.float64, ["C", "W"]) for values in np.broadcast_arrays(target, eta))
         odds = np.abs(eta)
         np.exp(np.negative(odds, out=odds), out=odds)
         terms = Terms(np.log1p(odds), np.empty(len(eta)), odds)

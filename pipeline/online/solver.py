@@ -145,7 +145,7 @@ class OnlineSolver:
         rows = min(int(growth * cursor.rows), total - cursor.rows)
         if is_large and (was_mixed or any(each.variance(each.layout.dense_size) > CALM / 5 for each in learners)):
             pair = 2 * chunks[cursor.chunks].rows  # An even number of tasks leaves neither of two cores idle.
-            rows = -(-min(cursor.rows // 2, total // 4) // pair) * pair
+            rows = -(-min(3 * cursor.rows // 5, total // 4) // pair) * pair
         worthwhile = worthwhile_rows(max(learner.layout.size for learner in learners), rows)
         cursor.begin_round(chunks, rows, max(min(self._scan.cuts.task_rows, cursor.rows // 16), worthwhile))
 

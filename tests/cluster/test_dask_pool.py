@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 import urllib.request
 
 import psutil
@@ -90,3 +92,10 @@ def test_a_local_cluster_is_processes_on_loopback_that_end_with_it():
     assert len({os.getpid(), *(worker.pid for worker in workers)}) == 3
     assert {address.ip for address in opened} == {"127.0.0.1"}
     assert psutil.wait_procs(workers, timeout=20)[1] == []
+
+
+def test_a_script_can_start_one_local_cluster_after_another():
+    opening = "with Deployment(kind='local', workers=1).open() as pool: print(pool.cores())"
+    script = f"from fitonce.cluster.deployment import Deployment\n{opening}\n{opening}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["2", "2"], done.stderr

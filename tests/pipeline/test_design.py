@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fitonce.pipeline.design import NO_VALUES, Design
 
 
-@given(st.integers(0, 2500), st.integers(0, 9), st.integers(0, 3), st.booleans(), st.integers(0, 99))
+@given(st.integers(0, 2500) | st.just(9000), st.integers(0, 14), st.integers(0, 4), st.booleans(), st.integers(0, 99))
 def test_products_equal_those_of_the_expanded_matrix(rows, width, terms, has_values, seed):
     random = np.random.default_rng(seed)
     dense = tuple(random.normal(5, 1, rows).astype(random.choice(["f4", "f8"])) for _ in range(width))
@@ -32,5 +32,6 @@ def test_products_equal_those_of_the_expanded_matrix(rows, width, terms, has_val
     np.testing.assert_allclose(design.times(vector), x @ vector, atol=1e-12)
     np.testing.assert_allclose(design.times_and_squares(vector, vector + 1)[1], x**2 @ (vector + 1), atol=1e-12)
     np.testing.assert_allclose(gradient, x.T @ slopes, atol=1e-10)
+    np.testing.assert_allclose(design.transposed_times(slopes, size, True), (x**2).T @ slopes, atol=1e-10)
     np.testing.assert_allclose(gram, x.T @ (x * weights[:, None]), atol=1e-10)
     np.testing.assert_allclose(design.reach(size), np.abs(x).max(axis=0, initial=0), atol=1e-6)

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from cases import make_table
 from reference import exact_fit, shared
@@ -71,3 +72,9 @@ def test_a_claim_without_exposure_is_an_error():
 def test_data_that_has_no_model_is_refused(solver, change, message):
     with pytest.raises(fitonce.InputError, match=message):
         fitonce.fit(make_table().assign(**change), "y ~ x", family="binomial", solver=solver)
+
+
+def test_a_code_outside_its_dictionary_is_refused():
+    levels = pa.DictionaryArray.from_arrays(pa.array([0, 1, 9], pa.int32()), ["u", "v"], safe=False)
+    with pytest.raises(fitonce.InputError, match="outside its dictionary"):
+        fitonce.fit(pa.table({"y": [1.0, 2.0, 4.0], "g": levels}), "y ~ g")

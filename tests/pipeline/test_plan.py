@@ -5,6 +5,7 @@ from cases import make_table
 import fitonce
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
+from fitonce.pipeline.layout import Layout
 
 
 def test_a_refusal_names_a_budget_that_is_enough():
@@ -26,3 +27,12 @@ def test_a_tight_budget_runs_fewer_threads_and_keeps_the_same_rows(parquet):
     few, many = (Job(path, "y ~ .", Options(family="binomial", memory="600MiB", threads=count)) for count in (1, 64))
     assert many.plan.threads < 64
     assert few.own_sizes == many.own_sizes
+
+
+def test_a_thousand_levels_are_admitted_in_512_mib(tmp_path):
+    fitonce.generate("mixed", tmp_path / "mixed", 250_000)
+    options = Options(family="poisson", offset="log(exposure)", memory="512MiB")
+    job = Job(tmp_path / "mixed", "y ~ .", options)
+    layout = Layout.empty(job.problem.formula)
+    job.plan.room.admit(job.own_sizes.cuts.opening_lanes, layout)
+    assert 1043 <= layout.most_columns < 1500

@@ -147,3 +147,13 @@ def test_other_writers_files_give_arrows_values():
                 pd.testing.assert_series_equal(
                     pd.Series(read(path, name)[name]), pd.Series(table[name].to_pylist()), obj=path.name
                 )
+
+
+@pytest.mark.parametrize("group_rows", [200_000, 1_500_000])
+def test_large_groups_are_streamed_and_others_decoded_in_parts_with_the_same_rows(parquet, group_rows):
+    numbers = np.arange(1_500_000)
+    table = pa.table({"a": numbers, "b": numbers / 2, "g": pa.array(["u", None, "v"]).take(numbers % 3)})
+    chunks = open_source(parquet(table, rows=group_rows)).chunks(["g", "b", "a"])
+    assert max(chunk.memory for chunk in chunks) < table.nbytes / 2
+    batches = [pa.table(batch.columns) for chunk in chunks for batch in chunk.read(70_000, Meter())]
+    assert pa.concat_tables(batches).select(table.column_names).cast(table.schema).equals(table)
