@@ -64,7 +64,7 @@ class BatchSolver:
             return read(theta).loss.with_ridge(penalty)
 
         def is_done(step: Step) -> bool:
-            state.accepted = read(step.local.point)
+            state.accepted, first.trial = read(step.local.point), None
             observer.estimated(state.layout, step.end)
             dispersion = cost.dispersion(2 * step.local.value, tally.rows, tally)
             if not is_newton:  # Only Newton's step tells how far there is to go.
@@ -74,13 +74,7 @@ class BatchSolver:
             is_small = step.decrement <= TOLERANCE * dispersion
             return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
-        if not state.accepted and (trial := self._good_trial(first, basis)):
-            if pure.any():
-                theta = batch_rule(trial.loss.with_ridge(penalty), free).end + separation.PUSH * pure
-            else:
-                state.accepted = trial
-        first.trial = trial = None  # Its Hessian would be held to the end.
-        theta = state.accepted.loss.point if state.accepted else theta
+        theta = self._start_from_trial(first, basis, pure, theta)
         observer.estimated(state.layout, theta)
         start = finite_start(objective, theta, separation.PUSH * pure)
         step, is_converged = descend(objective, start, free, is_done, self._most_steps, self._rule)
@@ -115,17 +109,24 @@ class BatchSolver:
         guessed = basis if self._rule is batch_rule else basis & (np.arange(layout.size) == 0)
         return batch_rule(rough, guessed).end + separation.PUSH * pure, basis, pure
 
-    def _good_trial(self, first: Sums, basis: Mask) -> Sums | None:
-        """The first pass's sums at the fit of a sample, if the descent can set out from there."""
-        trial, layout = first.trial, self._state.layout
+    def _start_from_trial(self, first: Sums, basis: Mask, pure: Floats, rough: Floats) -> Floats:
+        """Where the descent sets out: from a saved point, else from the sample's fit if that is good, else `rough`."""
+        state, trial, layout = self._state, first.trial, self._state.layout
+        if state.accepted:
+            return state.accepted.loss.point
         # A column that is left out as collinear must end at zero, and the sample's fit may have used it.
         if not (trial and trial.loss.is_finite and (basis | layout.indicators())[layout.free()].all()):
-            return None
+            return rough
         try:
-            step = batch_rule(trial.loss.with_ridge(self._problem.cost.penalty(layout.size)), basis)
+            step = batch_rule(trial.loss.with_ridge(self._problem.cost.penalty(layout.size)), basis & (pure == 0))
         except NotConvexError:
-            return None
-        return replace(trial, tally=first.tally) if step.decrement < _GOOD_TRIAL * trial.loss.hessian[0, 0] else None
+            return rough
+        if not step.decrement < _GOOD_TRIAL * trial.loss.hessian[0, 0]:
+            return rough
+        if pure.any():
+            return step.end + separation.PUSH * pure
+        state.accepted = replace(trial, tally=first.tally)
+        return trial.loss.point
 
     def _solution(self, first: Sums, last: Sums, basis: Mask, pure: Floats, is_converged: bool) -> Solution:
         can_separate = basis & (pure == 0) & self._problem.cost.can_separate
