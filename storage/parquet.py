@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import cachetools
 import fsspec
@@ -19,6 +20,7 @@ from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of,
 
 _MAGIC = b"PAR1"
 _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a decoded one, at writers' usual sizes.
+_CODE_BYTES, _TEXT_BYTES = 6, 20  # Of a value of text, with its share of a dictionary and without one.
 _VALUES_PER_CALL = 1 << 18
 _SMALL_GROUP_BYTES = 16 << 20
 _LOCAL_BUFFER_BYTES = 1 << 16
@@ -86,6 +88,7 @@ class ParquetChunk:
     rows: int
     page_bytes: int  # Of all its columns, used or not, before compression.
     columns: tuple[Column, ...]
+    widths: tuple[int, ...]  # The bytes of a value in each, or 0 for text.
 
     @property
     def file(self) -> str:
@@ -95,12 +98,10 @@ class ParquetChunk:
     def memory(self) -> int:
         return self._streamed_bytes if self._is_streamed else self._whole_bytes
 
-    @property
+    @cached_property
     def _whole_bytes(self) -> int:
         """The decoded columns, and the pages of those being decoded."""
-        # Text is a code and its share of a dictionary, or several times that where it is not read as one.
-        text_bytes = 6 if len(self.groups) == 1 else 20
-        widths = [_number_bytes(column.dtype) or text_bytes for column in self.columns]
+        widths = [width or (_CODE_BYTES if len(self.groups) == 1 else _TEXT_BYTES) for width in self.widths]
         at_once = min(len(widths), max(1, _VALUES_PER_CALL // self.rows))
         pages = 4 * at_once * self.rows * max(widths, default=0)
         return self.rows * sum(widths) + min(pages, 2 * self.page_bytes or pages)
@@ -230,9 +231,10 @@ class ParquetSource:
 
     def chunks(self, columns: Sequence[str]) -> list[ParquetChunk]:
         wanted = tuple(self._schemas.column(name) for name in columns)
+        widths = tuple(_number_bytes(column.dtype) for column in wanted)
         least = least_chunk_rows(sum(rows for groups in self._groups.values() for rows, _ in groups))
         return [
-            ParquetChunk(file, run, first_row, rows, sum(groups[group][1] for group in run), wanted)
+            ParquetChunk(file, run, first_row, rows, sum(groups[group][1] for group in run), wanted, widths)
             for file, groups in self._groups.items()
             for run, first_row, rows in _runs([rows for rows, _ in groups], least)
             if rows

@@ -1,7 +1,7 @@
 """Zarr stores of formats 2 and 3, sharded or not."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,11 @@ import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from fitonce.storage.errors import InputError, reading
+from fitonce.storage.inline_loop import can_run_inline, inline_runner
 from fitonce.storage.location import Location, digest
 from fitonce.storage.setting import Setting
 from fitonce.storage.source import Batch, Kind, Meter, element_names, even_batch_rows, least_chunk_rows
@@ -21,7 +23,7 @@ from fitonce.storage.source import Batch, Kind, Meter, element_names, even_batch
 _KINDS = dict.fromkeys("biuf", Kind.NUMBER) | dict.fromkeys("OSTU", Kind.TEXT) | {"M": Kind.TIME}
 _PACKING_ATTRIBUTES = {"scale_factor", "add_offset"}
 _TRANSPOSED_ROWS = 1024  # Rows turned at a time, so that the work stays in the cache.
-# Zarr decodes on threads of its own while the reader waits. One at a time stands in for the reader's.
+# Zarr may decode on threads of its own while the reader waits. One at a time stands in for the reader's.
 _one_chunk_at_a_time = Setting(lambda: zarr.config.set({"async.concurrency": 1}))
 
 
@@ -58,16 +60,16 @@ class _Selection:
     step: int  # Rows per read: a whole number of the array's own chunks.
     row_bytes: int
 
-    def pieces(self, store: Store, start: int, stop: int) -> Iterator[NDArray[Any]]:
+    def pieces(self, store: Store, start: int, stop: int, run: Callable[[Any], Any]) -> Iterator[NDArray[Any]]:
         """Rows `start` to `stop` as [column, row] arrays, cut only where the array's own chunks end."""
-        array: Any = zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store, self.path)))
+        array: Any = zarr.AsyncArray(self.metadata, StorePath(store, self.path))
         while start < stop:
             rows = slice(start, min(stop, (start // self.step + 1) * self.step))
-            if self.positions is None:
-                yield array[rows][np.newaxis]
-            else:
-                is_whole = self.positions == tuple(range(array.shape[1]))
-                yield _transposed(array[rows] if is_whole else array.oindex[rows, list(self.positions)])
+            is_whole = self.positions is None or self.positions == tuple(range(array.shape[1]))
+            request = array.getitem(rows) if is_whole else array.oindex.getitem((rows, list(self.positions or ())))
+            values = run(request)
+            yield values[np.newaxis] if self.positions is None else _transposed(values)
+            del values
             start = rows.stop
 
 
@@ -124,10 +126,17 @@ class ZarrChunk:
         return bool(self.location.filesystem.exists(self.location.path))
 
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        if self.location.is_local and can_run_inline():  # A remote file system belongs to Zarr's own loop.
+            with inline_runner() as runner:
+                yield from self._batches(batch_rows, meter, runner.run)
+        else:
+            yield from self._batches(batch_rows, meter, sync)
+
+    def _batches(self, batch_rows: int, meter: Meter, run: Callable[[Any], Any]) -> Iterator[Batch]:
         store = _MeteredStore(_open_store(self.location), meter)
         start, stop = self.first_row, self.first_row + self.rows
         size = even_batch_rows(self.rows, batch_rows)
-        streams = [_recut(selection.pieces(store, start, stop), size) for selection in self.selections]
+        streams = [_recut(selection.pieces(store, start, stop, run), size) for selection in self.selections]
         for first_row in range(start, stop, size):
             columns: dict[str, pa.Array] = {}
             for selection, stream in zip(self.selections, streams, strict=True):

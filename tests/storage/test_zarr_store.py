@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 import zarr
@@ -68,3 +70,13 @@ def test_other_writers_stores_give_zarrs_values():
         batches = [batch for chunk in source.chunks(source.columns["X"]) for batch in chunk.read(3, Meter())]
         rows = np.vstack([np.column_stack([batch.columns[name] for name in source.columns["X"]]) for batch in batches])
         np.testing.assert_array_equal(rows, array[:], err_msg=str(path))
+
+
+def test_a_store_is_read_inside_a_running_event_loop_as_in_a_notebook(zarr_group):
+    path = zarr_group(make_table())
+    model = fitonce.fit(path, "y ~ x + a", family="binomial")
+
+    async def cell():
+        return model.predict(path)
+
+    np.testing.assert_array_equal(asyncio.run(cell()), model.predict(path))
