@@ -64,8 +64,7 @@ def glum(data: Path, threads: int) -> Coefficients:
 
     frame, (numeric, text) = _frame(data), _columns(data)
     family, offset = ("poisson", np.log(frame["exposure"].to_numpy(float))) if text else ("binomial", None)
-    # With float32 it is faster still on `dense`, but stops short of the exact fit on `mixed`.
-    features = frame[numeric + text].astype(dict.fromkeys(numeric, float)) if text else frame[numeric]
+    features = frame[numeric + text]
     model = GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True)
     model.fit(features, frame["y"].to_numpy(), offset=offset)
     return {"Intercept": model.intercept_, **dict(zip(numeric + _level_names(frame, text), model.coef_, strict=True))}

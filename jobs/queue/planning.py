@@ -72,8 +72,9 @@ class Planner:
             planned.columns = bisect(range(1, planned.columns), False, key=lambda columns: bool(lack(columns)))
             if planned.columns < max(forecast.seen, saved, too_few + 1):
                 if forecast.widest and not lack(1):
-                    found = f"it has over {too_few:,}" if too_few else f"{forecast.widest}: leave it out if it is an id"
-                    complaint += f" That would hold {wanted:,} coefficients; {found}."
+                    found = f", and it has over {too_few:,}" if too_few else ""
+                    complaint += f" That would hold {wanted:,} coefficients{found}."
+                    complaint += f" {forecast.widest}: leave it out if it is an id."
                 raise InputError(complaint)
 
     def _prediction(self, spec: JobSpec) -> Planned:

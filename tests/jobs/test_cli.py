@@ -16,6 +16,8 @@ from cases import make_table
 from reference import exact_fit
 
 from fitonce.jobs.cli import main
+from fitonce.pipeline import batch
+from fitonce.pipeline.newton import batch_rule
 
 FIT_KEYS = {
     "coefficients",
@@ -91,7 +93,7 @@ def test_the_batch_solver_says_whether_it_converged(run, parquet, monkeypatch):
     arguments = ["fit", parquet(make_table()), "y ~ x", "--family", "binomial", "--solver", "batch"]
     status, out, _ = run(*arguments)
     assert (status, "converged" in out.splitlines()[-1]) == (0, True)
-    monkeypatch.setattr("fitonce.pipeline.batch._MOST_STEPS", 0)
+    monkeypatch.setitem(batch.RULES, "hessian", (batch_rule, 0))
     status, out, _ = run(*arguments)
     assert (status, "did NOT converge" in out.splitlines()[-1]) == (3, True)
 
