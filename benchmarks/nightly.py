@@ -1,6 +1,6 @@
 """The report's own targets: its times, the precision of experiment 1, and no flag on unchanged nights.
 
-    python benchmarks/nightly.py FOLDER [--nights 10] [--full]
+    python benchmarks/nightly.py FOLDER [--nights 10] [--full] [--chart FILE.svg]
 
 Every third quick run shares the machine with a process that keeps one core busy.
 """
@@ -9,10 +9,14 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from common import FITONCE, verdicts
+
+import fitonce
+from fitonce.jobs.report.drawing import draw_chart
 
 
 def run_report(folder: Path, *flags: str, is_disturbed: bool = False) -> tuple[float, dict]:
@@ -40,6 +44,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--nights", type=int, default=10)
     parser.add_argument("--full", action="store_true", help="also make a full run")
+    parser.add_argument("--chart", type=Path, help="run experiment 6 in full, and draw its first chart")
     arguments, targets = parser.parse_args(), []
     nights = [run_report(arguments.folder, "--quick", is_disturbed=night % 3 == 2) for night in range(arguments.nights)]
     if nights:
@@ -55,6 +60,10 @@ def main() -> int:
             if "constant" in check["claim"]:
                 text = f"{check['claim']}, {check['value']:.3f} ± {check['error']:.3f}, is within 10% ± 3%"
                 targets.append((text, abs(check["value"] - 1) <= 0.1 and check["error"] <= 0.03))
+    if arguments.chart:
+        with tempfile.TemporaryDirectory(dir=arguments.folder.parent) as folder:
+            (experiment,) = fitonce.report(out=folder, only=[6]).experiments
+        arguments.chart.write_text(draw_chart(experiment.charts[0], "chart"))
     return verdicts(targets)
 
 

@@ -127,10 +127,16 @@ class Benchmark:
 
     def peers(self) -> Targets:
         for workload, rows in (("dense", self.options.dense_rows), ("mixed", self.options.mixed_rows)):
+            if not rows:
+                continue
             data = self._data(workload, rows)
             ours = self._fit("fitonce", data)
             names = [name for name in self._present() if workload == "dense" or PEERS[name].fits_mixed]
             _, *others = race("peers", [ours, *(self._peer(name, data, ours.exact) for name in names)], self.repeats)
+            if self.options.chart and workload == "dense":
+                runs = [(each.label.split(",")[0], each.seconds, each.peak, each.gap) for each in (ours, *others)]
+                title = f"Logistic regression of {ours.printed['rows']:,} rows of 50 columns, on {self.threads} cores"
+                errand("draw_race", self.options.chart, title, runs, module="chart")
             if accurate := [entry for entry in others if entry.gap <= USABLE_GAP]:
                 best = min(accurate, key=lambda entry: entry.seconds)
                 yield at_least(f"{workload}, times as fast as {best.label}", best.seconds / ours.seconds, 8)
@@ -172,11 +178,12 @@ PARTS = ("floor", "widened", "cores", "order", "memory", "peers", "batch", "star
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the data is generated and kept: 50 GB for all parts")
+    parser.add_argument("folder", type=Path, help="where the data is generated and kept: 45 GB for all parts")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--dense-rows", type=int, default=4_000_000, help="for the peers, which hold them in memory")
+    parser.add_argument("--dense-rows", type=int, default=4_000_000, help="for the peers, which hold them; 0 skips it")
     parser.add_argument("--mixed-rows", type=int, default=2_000_000, help="likewise")
+    parser.add_argument("--chart", type=Path, help="draw the peers on `dense` into this file")
     parser.add_argument("--flights", type=Path, default=HERE.parent / "jobs/data/flights.parquet")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every number of rows")
     parser.add_argument("--threads", type=int, default=2, help="confine the benchmark to as many cores, as by taskset")

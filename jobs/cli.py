@@ -1,11 +1,13 @@
 """The `fitonce` command. Each command imports what it needs when it runs, so that help comes at once."""
 
+import gc
 import io
 import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -250,11 +252,26 @@ def report(spec: str | None, only: str | None, as_json: bool, quiet: bool, **opt
     return result.exit_status
 
 
-def _job(data: str, formula: str, options: dict[str, Any], outputs: Sequence[str | None]) -> "Job":
-    from fitonce.jobs.job import Job
-    from fitonce.jobs.options import Options
+@contextmanager
+def _loading_libraries() -> Iterator[None]:
+    """They make many objects that last. Searching them for garbage, now and at the exit, takes a while."""
+    is_first = "fitonce.jobs.job" not in sys.modules and gc.isenabled()
+    if is_first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+            gc.enable()
 
-    job = Job(data, formula, Options(**options))
+
+def _job(data: str, formula: str, options: dict[str, Any], outputs: Sequence[str | None]) -> "Job":
+    with _loading_libraries():
+        from fitonce.jobs.job import Job
+        from fitonce.jobs.options import Options
+
+        job = Job(data, formula, Options(**options))
     for output in outputs:
         if output is not None:
             check_destination(output, inputs=[chunk.file for chunk in job.problem.chunks])

@@ -58,6 +58,9 @@ class BatchSolver:
         theta, basis, pure = self._outset(first)
         read, free, is_newton = Remembered(self._sums_at), basis & (pure == 0), self._rule is batch_rule
 
+        decrements: list[float] = []
+        may_foresee = is_newton and cost.family.is_likelihood and self._scan.rows >= _MANY_ROWS
+
         def objective(theta: Floats) -> Quadratic:
             if read(theta).tally.rows != tally.rows:
                 raise changed(self._problem.name)
@@ -71,7 +74,8 @@ class BatchSolver:
                 step = batch_rule(step.local, free)
             elif cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
                 return step.decrement <= dispersion * tally.rows / 2
-            is_small = step.decrement <= TOLERANCE * dispersion
+            decrements.append(step.decrement / dispersion)
+            is_small = decrements[-1] <= TOLERANCE or (may_foresee and _will_be_small(decrements))
             return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
 
         theta = self._start_from_trial(first, basis, pure, theta)
@@ -203,6 +207,14 @@ class BatchSolver:
             point = padded(trial.loss.point if len(trial.loss.point) else part.trial.loss.point, layout.size)
             trial.loss += part.trial.loss.renumbered(places, point)
             trial.expected += part.trial.expected.renumbered(places, layout.size)
+
+
+def _will_be_small(decrements: list[float]) -> bool:
+    """Whether the last step, which is taken unchecked, ends well within the tolerance. That saves a pass.
+
+    So near the optimum each of Newton's steps gains a larger factor than the one before it.
+    """
+    return len(decrements) > 1 and decrements[-1] < 1e-4 and decrements[-1] ** 2 < TOLERANCE / 100 * decrements[-2]
 
 
 def _is_same(saved: Floats | None, theta: Floats | None) -> bool:

@@ -111,11 +111,13 @@ class Glide:
             return float(pull @ pull) * past / (past + information) ** 2
 
         pull = past_curvature.whitened(gradient)
+        unit = learner.dispersion if learner.cost.family.is_quadratic else 1.0  # Of η², which there has the target's.
         all_pull, all_information = self._pull + pull, self._information + information
         by_chance = learner.chance_move(all_information, past + all_information)
-        if not mean_square(all_pull, all_information) - 2 * by_chance < CALM:
+        if not mean_square(all_pull, all_information) - 2 * by_chance < CALM * unit:
             return False
-        if (np.abs(gradient) * learner.scale * past > _FAR_MOVE * self._diagonal * (past + information)).any():
+        farthest = _FAR_MOVE * np.sqrt(unit)
+        if (np.abs(gradient) * learner.scale * past > farthest * self._diagonal * (past + information)).any():
             return False
         self._pull, self._information = all_pull, all_information
         learner.note_move(mean_square(pull, information), information, past + information)

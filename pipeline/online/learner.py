@@ -79,12 +79,12 @@ class Learner:
 
     def variance(self, coefficients: int) -> float:
         """About what so many of the coefficients add to the variance of η."""
-        return self._dispersion * coefficients / max(float(self.guide.hessian[0, 0]), 1e-100)
+        return self.dispersion * coefficients / max(float(self.guide.hessian[0, 0]), 1e-100)
 
     def wander_since(self, briefed: "Learner") -> float:
         """For each row, the squared distance in standard errors that θ has gone since that fork, beyond chance."""
         move = self.theta - padded(briefed.theta, len(self.theta))
-        distance = float(move @ self.guide.hessian @ move) / self._dispersion
+        distance = float(move @ self.guide.hessian @ move) / self.dispersion
         by_chance = (len(move) + 3 * (2 * len(move)) ** 0.5) * (self._rows_seen / briefed.prior_rows - 1)
         return max(distance - by_chance, 0.0) / self._rows_seen
 
@@ -166,7 +166,7 @@ class Learner:
         sample = self.kept.drain()
         if not self.is_pinned and self.has_fitted:
             whole = self.prior + self.summary.at(self.theta)
-            tolerance = min((_SMALL_MOVE / 10) ** 2 * whole.hessian[0, 0], 0.1 * len(free) * self._dispersion)
+            tolerance = min((_SMALL_MOVE / 10) ** 2 * whole.hessian[0, 0], 0.1 * len(free) * self.dispersion)
             corrected = minimise_corrected(whole, sample, family, self.with_ridge, free, tolerance)
             self.guide = corrected.damping + corrected.loss
         self._put_back(sample, random)
@@ -182,7 +182,7 @@ class Learner:
         return self.prior_rows + self.tally.rows
 
     @property
-    def _dispersion(self) -> float:
+    def dispersion(self) -> float:
         return self.cost.dispersion(2 * self.guide.value, self._rows_seen, self.tally)
 
     def _expand(self, rows: Rows, theta: Floats) -> _Expansion:
@@ -264,13 +264,13 @@ class Learner:
 
     def chance_move(self, information: float, all_information: float) -> float:
         """The mean square by which rows like those before them would move η."""
-        return self._dispersion * len(self.theta) * information / max(all_information, 1e-100) ** 2
+        return self.dispersion * len(self.theta) * information / max(all_information, 1e-100) ** 2
 
     def variances(self) -> Floats:
         size = self.layout.size
         information = padded(self.guide.hessian.diagonal(), size) + self.cost.penalty(size) + self.anchor_ridge()
         information += padded(self.least_information, size)
-        return coefficient_variances(information, self.tally.cut_cells(size) & (not self.is_pinned), self._dispersion)
+        return coefficient_variances(information, self.tally.cut_cells(size) & (not self.is_pinned), self.dispersion)
 
     def _priorities(self, rows: Rows, terms: Terms, spread: Floats, remainder: Terms | None = None) -> Floats:
         return priorities(terms, spread, self.drift, self._least_curvature * rows.weight, remainder)

@@ -59,6 +59,7 @@ def formula_of(frame):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_glides_in_float32_to_the_independent_fit(taken, parquet, family):
     frame = make_frame(family, levels=5)
+    frame.y *= 1e6 if family in ("gaussian", "gamma") else 1
     path, exact = parquet(frame, rows=GROUP), exact_fit(frame, formula_of(frame), family)
     one, two, again = (
         fitonce.fit(path, "y ~ .", family=family, passes=passes, keep_rows=3000, threads=threads)
