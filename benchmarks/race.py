@@ -76,7 +76,7 @@ def run(entry: Entry, **options: Any) -> str:
         if status:
             raise SystemExit(f"{entry.label} failed: {log.read()[-2000:]}")
         entry.peak = max(entry.peak, usage.ru_maxrss * (1 if psutil.MACOS else 1024) / MIB)
-        entry.printed = json.loads(out.read()) if entry.exact else {}
+        entry.printed = json.loads(out.read()) if entry.exact or "--json" in entry.command else {}
         return log.read()
 
 

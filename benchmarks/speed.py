@@ -125,6 +125,20 @@ class Benchmark:
         yield at_most("Its peak in MiB", large.peak, 512)
         yield at_most("Its gap", large.gap, MOST_GAP)
 
+    def extras(self) -> Targets:
+        costly = {
+            "robust errors": (["--errors", "robust"], 1.5),
+            "20 values of L1": (["--l1", "auto", "--standardize"], 3),
+        }
+        costly |= {"20 values of L2": (["--l2", "auto", "--standardize"], 3)}
+        for data in (self._data("dense", 12_000_000), self._data("mixed", 20_000_000)):
+            plain = self._fit("plain", data, "--memory", "768MiB")
+            others = [Entry(label, [*plain.command, *flags]) for label, (flags, _) in costly.items()]
+            for entry in race("under 768MiB", [plain, *others], self.repeats)[1:]:
+                claim = f"{data.name}, {entry.label}"
+                yield at_most(f"{claim}, over a plain fit", entry.seconds / plain.seconds, costly[entry.label][1])
+                yield at_most(f"{claim}, peak in MiB", entry.peak, 768)
+
     def peers(self) -> Targets:
         for workload, rows in (("dense", self.options.dense_rows), ("mixed", self.options.mixed_rows)):
             if not rows:
@@ -173,7 +187,7 @@ class Benchmark:
         return [name for name in self.options.peers if not PEERS[name].lack]
 
 
-PARTS = ("floor", "widened", "cores", "order", "memory", "peers", "batch", "start")
+PARTS = ("floor", "widened", "cores", "order", "memory", "extras", "peers", "batch", "start")
 
 
 def main() -> int:

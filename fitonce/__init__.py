@@ -5,21 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fitonce.cluster.errors import ClusterError
-    from fitonce.jobs.api import compare, fit
+    from fitonce.jobs.api import compare, fit, merge, update
     from fitonce.jobs.comparison import Comparison
+    from fitonce.jobs.estimators import Classifier as Classifier
+    from fitonce.jobs.estimators import Regressor as Regressor
     from fitonce.jobs.queue.api import run, submit
     from fitonce.jobs.queue.inquiry import cancel, status
     from fitonce.jobs.report.findings import Report
     from fitonce.jobs.report.running import report
     from fitonce.jobs.workloads import generate
+    from fitonce.pipeline.evaluation import Evaluation
     from fitonce.pipeline.families.nonlinear import Nonlinear
     from fitonce.pipeline.families.own import Loss
     from fitonce.pipeline.model import Model, load
     from fitonce.storage.errors import InputError
 
+# The estimators are left out, since `import *` would then need scikit-learn.
 __all__ = [
     "ClusterError",
     "Comparison",
+    "Evaluation",
     "InputError",
     "Loss",
     "Model",
@@ -30,30 +35,37 @@ __all__ = [
     "fit",
     "generate",
     "load",
+    "merge",
     "report",
     "run",
     "status",
     "submit",
+    "update",
 ]
 
 # Each name is imported on first use, so that `fitonce --help` does not wait for NumPy, Arrow and numba.
 _HOMES = {
+    "Classifier": "jobs.estimators",
     "ClusterError": "cluster.errors",
     "Comparison": "jobs.comparison",
+    "Evaluation": "pipeline.evaluation",
     "InputError": "storage.errors",
     "Loss": "pipeline.families.own",
     "Model": "pipeline.model",
     "Nonlinear": "pipeline.families.nonlinear",
+    "Regressor": "jobs.estimators",
     "Report": "jobs.report.findings",
     "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
     "fit": "jobs.api",
     "generate": "jobs.workloads",
     "load": "pipeline.model",
+    "merge": "jobs.api",
     "report": "jobs.report.running",
     "run": "jobs.queue.api",
     "status": "jobs.queue.inquiry",
     "submit": "jobs.queue.api",
+    "update": "jobs.api",
 }
 
 

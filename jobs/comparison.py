@@ -8,9 +8,10 @@ import numpy as np
 
 from fitonce.jobs.outputs import NO_TIMED_PLOT
 from fitonce.pipeline.held_out import HeldOut
-from fitonce.pipeline.model import Model, finite_or_none
-from fitonce.pipeline.record import USABLE_GAP
-from fitonce.pipeline.summary import aligned, explain_gap, heading, labelled
+from fitonce.pipeline.model import Model
+from fitonce.pipeline.record import USABLE_GAP, finite_or_none
+from fitonce.pipeline.summary import explain_gap, heading
+from fitonce.pipeline.text import aligned, labelled
 from fitonce.storage.errors import InputError
 from fitonce.storage.units import format_duration, format_size
 

@@ -1,64 +1,55 @@
 """A fit from end to end: the data, the budget, the executor and the solver."""
 
 import copy
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from operator import methodcaller
 from typing import Any
 
-from fitonce.cluster.deployment import Deployment
-from fitonce.cluster.errors import ClusterError, Exhausted
-from fitonce.cluster.machine import usable_cores, usable_memory
-from fitonce.cluster.pool import Pool
-from fitonce.cluster.share import Share, sole_share
+from fitonce.cluster.errors import Exhausted
+from fitonce.cluster.share import Share
 from fitonce.jobs import streaming
+from fitonce.jobs.budgeting import alone, budget_of
 from fitonce.jobs.options import Options
+from fitonce.jobs.posing import pose, problem_on
 from fitonce.jobs.progress import watching
-from fitonce.pipeline.budget import Budget
-from fitonce.pipeline.families import chosen_family
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.fitting import Fitting, Outcomes, Result
-from fitonce.pipeline.formula import used_columns
-from fitonce.pipeline.formula_parser import parse_formula
 from fitonce.pipeline.held_out import Predictor
 from fitonce.pipeline.model import Model
+from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, choose_sizes, make_plan
-from fitonce.pipeline.problem import Cost, Problem
+from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.scan import Observer, OutOfTime, Scan
+from fitonce.pipeline.state_file import Knowledge
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
 from fitonce.storage.order import shuffled
 from fitonce.storage.source import Chunk, Source
 from fitonce.storage.stream import StreamChunk
-from fitonce.storage.units import parse_size
 
 
 class Job:
     """Everything that can be checked from metadata is checked before a worker starts."""
 
-    def __init__(self, data: object, formula: str, options: Options, opener: Callable[..., Source] = open_source):
+    def __init__(
+        self,
+        data: object,
+        formula: str | Knowledge,
+        options: Options,
+        opener: Callable[..., Source] = open_source,
+        earlier: Learner | None = None,
+    ) -> None:
+        """With what a state knows in place of a formula, the job goes on from that state's learner."""
         self.source = source = opener(data)
         streaming.limit(source, options)
-        parsed = parse_formula(formula, source, options.weights, options.offset)
-        chunks = source.chunks(used_columns(parsed.factors))
-        if not chunks:
-            raise InputError(f"{source.name} holds no rows.")
-        self.options = options
-        self.problem = Problem(source.name, chunks, parsed, Cost(chosen_family(options.family), float(options.l2)))
-        threads = int(options.threads or max(usable_cores(), options.workers or 1))
-        workers = int(options.workers or threads) if options.cluster == "local" else 0
-        if workers > threads:
-            raise InputError(f"--threads {threads} is too few for --workers {workers}: each worker needs one.")
-        self._budget = Budget(
-            memory=usable_memory() if options.memory is None else parse_size(options.memory),
-            threads=threads,
-            processes=workers,
-            is_stated=options.memory is not None,
-            has_own_threads=options.cluster in (None, "local"),
-        )
+        if isinstance(formula, Knowledge):
+            self.problem, self.objective = problem_on(source, formula.formula, formula.objective), formula.objective
+        else:
+            self.problem, self.objective = pose(source, formula, options)
+        self.options, self.earlier, self.keeps_state = options, earlier, bool(options.state or earlier)
+        self._budget = budget_of(options)
 
     def varied(self, **options: Any) -> "Job":
         """For `solve` with other options of the solver. The data, the model and the budget stay."""
@@ -79,24 +70,19 @@ class Job:
         """For running alone."""
         return make_plan(self.problem, self._budget, self.own_sizes)
 
-    @contextmanager
-    def alone(self) -> Iterator[Share]:
-        """All of the threads or the cluster that the options name."""
-        options, threads, workers = self.options, self.plan.threads, self._budget.processes
-        if options.cluster is None:
-            deployment = Deployment(kind="threads", threads_each=threads)
-        elif workers:
-            deployment = Deployment(kind="local", workers=workers, threads_each=-(-threads // workers))
-        else:
-            deployment, threads = Deployment(kind="address", address=options.cluster), options.threads or 0
-        with deployment.open() as pool:
-            check_workers(pool, self.problem.chunks)
-            with sole_share(pool, threads or math.inf) as share:
-                yield share
+    def alone(self) -> AbstractContextManager[Share]:
+        return alone(self.options, self.problem.chunks, self.plan.threads)
 
-    def fit(self, progress: bool) -> Model:
+    @property
+    def files(self) -> list[str]:
+        return [chunk.file for chunk in self.problem.chunks]
+
+    def run(self, progress: bool) -> Model:
+        return self.fit(progress).model
+
+    def fit(self, progress: bool) -> Result:
         with self.alone() as share, watching(self.options.solver, progress) as observer:
-            return self.solve(self.options.solver, share, observer).model
+            return self.solve(self.options.solver, share, observer)
 
     def solve(
         self,
@@ -121,10 +107,12 @@ class Job:
 
     def as_fit(self, solver: str, sizes: Sizes, room: Room | Reserved, problem: Problem | None = None) -> Fit:
         options, problem = self.options, problem or self.problem
-        unasked = 1 if problem.is_stream or solver == "stochastic" else None
+        unasked = 1 if problem.is_stream or solver == "stochastic" or self.earlier else None
         passes = unasked if options.passes == "auto" else int(options.passes)
         rule = options.scaling, float(options.gain)
-        return Fit(problem, solver, passes, int(options.seed), sizes.keep_rows, room, *rule)
+        fit = Fit(problem, solver, passes, int(options.seed), sizes.keep_rows, room, *rule)
+        fit = replace(fit, path=self.objective.path(), keeps_state=self.keeps_state)
+        return replace(fit, earlier=self.earlier, earlier_rows=self.earlier.tally.rows_read) if self.earlier else fit
 
 
 def _only_result(fit: Fit, scan: Scan) -> Result:
@@ -145,14 +133,3 @@ def within_budget(fitting: Fitting, on_stop: Callable[[], None] = lambda: None) 
         limit = str(exhausted)
     on_stop()
     yield from fitting.best_so_far(limit)
-
-
-def check_workers(pool: Pool, chunks: Sequence[Chunk]) -> None:
-    pool.check_versions()
-    ends = [chunk for chunk in (chunks[0], chunks[-1]) if not isinstance(chunk, StreamChunk)]
-    for chunk in {chunk.file: chunk for chunk in ends}.values():
-        for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
-            if answer is not True:
-                cause = f" ({answer})" if isinstance(answer, Exception) else ""
-                mend = "Every worker needs the data under the same path, and the packages and credentials to read it."
-                raise ClusterError(f"Worker {worker} cannot see {chunk.file}{cause}. {mend}")

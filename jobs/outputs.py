@@ -1,18 +1,10 @@
 """What the name of an output must say, checked before any work is done."""
 
-import os
 from pathlib import Path
 
 from fitonce.storage.errors import InputError
 
 NO_TIMED_PLOT = "The chart shows gaps from the exact fit, which a comparison with --time lacks. Leave one of them out."
-
-
-def picture_format(path: str | os.PathLike[str]) -> str:
-    suffix = Path(path).suffix.lower().lstrip(".")
-    if suffix not in ("png", "svg", "pdf"):
-        raise InputError(f"Cannot draw {path}: its name must end in .png, .svg or .pdf.")
-    return suffix
 
 
 def check_prediction_format(out: str) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fitonce.jobs.outputs import picture_format
 from fitonce.pipeline.record import USABLE_GAP
-from fitonce.storage.atomic import replacing
 from fitonce.storage.errors import printable
+from fitonce.storage.pictures import write_picture
 
 _FLOOR = 1e-10  # Gaps below this are drawn at it.
 _STYLES = {"online": ("#0b6fb8", "o"), "batch": ("#d95f02", "s")}
@@ -21,10 +20,8 @@ def draw_traces(
     formula: str,
     path: str | os.PathLike[str],
 ) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    kind = picture_format(path)
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
     for solver, trace in traces.items():
@@ -49,5 +46,4 @@ def draw_traces(
     axes.grid(color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    with replacing(path) as draft, rc_context({"svg.fonttype": "none"}):
-        figure.savefig(draft, format=kind, dpi=130)
+    write_picture(figure, path)

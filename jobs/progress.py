@@ -45,7 +45,7 @@ class ProgressBar(Observer):
             self._bar.stop()
 
     def _begin(self, title: str, rows: int) -> None:
-        self._title, self._rows, self._done = title, rows, 0
+        self._title, self._rows, self._done, self._validation = title, rows, 0, ""
         self._by_task: dict[int, int] = {}
         self._started = self._printed = time.monotonic()
 
@@ -57,6 +57,9 @@ class ProgressBar(Observer):
             self._bar.update(
                 self._line, description=self._title, total=None if rows == ENDLESS else rows, completed=0, status=""
             )
+
+    def validated(self, deviance: float) -> None:
+        self._validation = f", validation loss {deviance:.5g}"
 
     def rows_read(self, task: int, rows: int) -> None:
         with self._lock:
@@ -72,6 +75,7 @@ class ProgressBar(Observer):
             if self._rows != ENDLESS:
                 left = timedelta(seconds=round((self._rows - self._done) / rate))
                 status = f"{self._done:,} of {self._rows:,} rows, {rate:,.0f} rows/s, {left} left"
+            status += self._validation
             self._bar.update(self._line, completed=self._done, status=status)
             if not self._console.is_terminal and (
                 now - self._printed > _SECONDS_BETWEEN_LINES or self._done == self._rows

@@ -26,5 +26,8 @@ class Recorder(Observer):
         self.opening = self.opening or time.perf_counter() - self._started
         self._progress.advanced(bytes_read)
 
+    def validated(self, deviance: float) -> None:
+        self._progress.validated(deviance)
+
     def estimated(self, layout: Layout, theta: Floats) -> None:
         self.estimates.append((time.perf_counter() - self._started, layout, theta))

@@ -22,6 +22,7 @@ def limit(source: Source, options: Options) -> None:
         return
     if options.reads_again:
         wish = "The batch solver" if options.solver == "batch" else f"--passes {options.passes}"
+        wish = f"--errors {options.errors}" if options.clusters else wish
         raise InputError(f"{wish} reads the data again, but {source.name} can be read only once. Save it to files.")
     source.most_rows = int(options.rows) if options.rows else source.most_rows
     source.deadline = time.time() + options.seconds
@@ -38,7 +39,8 @@ def flowing(stream: StreamChunk, options: Options) -> Iterator[Iterator[list[Chu
 
 def with_ending(model: Model, source: StreamSource) -> Model:
     """A stream that was stopped has given all that was asked of it. One that broke has not."""
-    fitted = f"This is the fit of its first {model.rows + model.rows_dropped:,} rows."
+    rows = model.rows + model.rows_dropped + model.rows_filtered + model.rows_held_out
+    fitted = f"This is the fit of its first {rows:,} rows."
     notes = {
         "time": f"The time ran out before {source.name} ended. {fitted}",
         "interrupt": f"A signal came before {source.name} ended. {fitted}",

@@ -8,12 +8,16 @@ from fitonce.pipeline import separation
 from fitonce.pipeline.allocator import trim_heaps
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.batch_task import Request, Sums, sum_task
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.curvature import NotConvexError
 from fitonce.pipeline.expected import Expected
+from fitonce.pipeline.families.links import POWERS
+from fitonce.pipeline.families.negative_binomial import LEAST_ALPHA, MOST_ALPHA
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.gram import usual_squares
 from fitonce.pipeline.layout import Layout, padded
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start, scalar_rule
+from fitonce.pipeline.path import tuned
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, worthwhile_rows
@@ -22,6 +26,8 @@ TOLERANCE = 1e-8  # On the Newton decrement over the dispersion, which is p time
 RULES = {"hessian": (batch_rule, 100), "scalar": (scalar_rule, 1000)}  # By Φ, with the most steps.
 _MANY_ROWS = 1_000_000  # From here on it pays to start from a sample, and to multiply in float32.
 _SAMPLED_CHUNKS = 4
+_MOST_ALPHAS = 40
+_STILL_CELL = 1e-5  # In η. Errors rest on the curvature before the last step, which moves a rare level furthest.
 _GOOD_TRIAL = 0.1  # The mean square in η that is left to go. Further off, the rough start is the safer one.
 
 
@@ -43,6 +49,8 @@ class BatchState:
     passes: int = 0
     bytes_read: int = 0
     seconds: float = 0.0
+    cost: Cost | None = None  # As it is being minimised, once the first pass is done.
+    is_stale: bool = False  # Whether the accepted sums are those of another α.
 
 
 class BatchSolver:
@@ -50,12 +58,49 @@ class BatchSolver:
         self._problem, self._room, self._scan, self._state = fit.problem, fit.room, scan, state
         self._start, (self._rule, self._most_steps) = fit.start, RULES[fit.scaling]
         self._unfinished: tuple[Layout, Sums] | None = None  # From the task that met the deadline.
+        self._path = fit.path
+
+    @property
+    def _cost(self) -> Cost:
+        return self._state.cost or self._problem.cost
 
     def solve(self) -> Solution:
-        state, cost, observer = self._state, self._problem.cost, self._scan.observer
+        state = self._state
         first = state.first = state.first or self._read(None)
+        self._problem.check_fittable(first.tally)
+        state.cost = self._cost.scaled_to(first.tally)
+        if first.tally.triangle_rows == first.tally.rows:  # That holds the answer.
+            theta, basis, pure = self._outset(first)
+            return self._solution(first, replace(first, loss=first.loss.at(theta)), basis, pure, is_converged=True)
+        if self._path and state.cost.alpha:
+            self._minimise(state.cost)
+        return tuned(self._minimise, self._cost, self._path) if self._path else self._minimise(state.cost)
+
+    def _minimise(self, cost: Cost, near: Solution | None = None) -> Solution:
+        """Each descent sets out from where the last one ended. An estimated α follows the secant of its slope."""
+        before = None
+        for _ in range(_MOST_ALPHAS):
+            self._state.cost = cost
+            solution = self._descend()
+            slope, bend = solution.expected.alpha_slope, solution.expected.alpha_noise
+            if not (cost.alpha and solution.is_converged) or slope * slope <= TOLERANCE * bend:
+                return solution
+            if before and (secant := (slope - before[1]) / (np.log1p(cost.alpha) - np.log1p(before[0]))) > 0:
+                bend = secant
+            alpha = float(np.expm1(np.log1p(cost.alpha) + np.clip(-slope / bend, -2, 2)))
+            is_near_end = cost.alpha < 1e-3 or alpha >= cost.alpha / 8  # The secant is far off from far above.
+            alpha = float(np.clip(alpha if is_near_end else cost.alpha / 8, LEAST_ALPHA, MOST_ALPHA))
+            if alpha == cost.alpha:
+                return solution
+            before, cost = (cost.alpha, slope), cost.with_alpha(alpha)
+            self._state.is_stale = True
+        return replace(solution, is_converged=False)
+
+    def _descend(self) -> Solution:
+        state, cost, observer, first = self._state, self._cost, self._scan.observer, self._state.first
+        assert first
         tally, structure, penalty = first.tally, first.loss.hessian, cost.penalty(state.layout.size)
-        theta, basis, pure = self._outset(first)
+        lasso, (theta, basis, pure) = cost.lasso(state.layout.size), self._outset(first)
         read, free, is_newton = Remembered(self._sums_at), basis & (pure == 0), self._rule is batch_rule
 
         decrements: list[float] = []
@@ -67,21 +112,25 @@ class BatchSolver:
             return read(theta).loss.with_ridge(penalty)
 
         def is_done(step: Step) -> bool:
-            state.accepted, first.trial = read(step.local.point), None
+            state.accepted, first.trial, state.is_stale = read(step.local.point), None, False
             observer.estimated(state.layout, step.end)
             dispersion = cost.dispersion(2 * step.local.value, tally.rows, tally)
             if not is_newton:  # Only Newton's step tells how far there is to go.
                 step = batch_rule(step.local, free)
-            elif cost.family.is_quadratic:  # The step is exact; what is left to spoil is the digits of the deviance.
+            elif not cost.keeps_rows:  # The step is exact; what is left to spoil is the digits of the deviance.
                 return step.decrement <= dispersion * tally.rows / 2
             decrements.append(step.decrement / dispersion)
-            is_small = decrements[-1] <= TOLERANCE or (may_foresee and _will_be_small(decrements))
-            return is_small and separation.is_at_limit(step, structure, tally.weight / tally.rows)
+            is_still = np.abs(step.move[state.layout.indicators()]).max(initial=0.0) < _STILL_CELL
+            is_small = decrements[-1] <= TOLERANCE or (may_foresee and is_still and _will_be_small(decrements))
+            return is_small and separation.is_at_limit(step, structure, max(tally.weight / tally.rows, dispersion))
 
         theta = self._start_from_trial(first, basis, pure, theta)
         observer.estimated(state.layout, theta)
-        start = finite_start(objective, theta, separation.PUSH * pure)
-        step, is_converged = descend(objective, start, free, is_done, self._most_steps, self._rule)
+        refuge = cost.family.push * pure
+        if cost.family.link in ("log", *POWERS) and tally.baseline.weight and free[0]:  # Zero may be no valid η.
+            refuge[0] = cost.family.guess(np.array([tally.baseline.mean]))[0]
+        start = finite_start(objective, theta, refuge)
+        step, is_converged = descend(objective, start, free, is_done, self._most_steps, self._rule, lasso)
         last = read(step.local.point)
         last = replace(last, loss=last.loss.at(step.end)) if is_converged else last
         return self._solution(first, last, basis, pure, is_converged)
@@ -94,46 +143,49 @@ class BatchSolver:
             if self._unfinished:
                 self._add(state.reading, *self._unfinished)
             first = state.reading.sums
+        self._problem.check_fittable(first.tally)
+        state.cost = self._cost.scaled_to(first.tally)
         theta, basis, pure = self._outset(first)
         rough = replace(first.loss.at(theta), value=np.nan, gradient=np.full(len(theta), np.nan))
-        noise = np.zeros((0, 0)) if self._problem.cost.family.is_likelihood else first.loss.hessian
+        noise = np.zeros((0, 0)) if self._cost.family.is_likelihood else first.loss.hessian
         last = state.accepted or Sums(first.tally, rough, Expected(np.nan, first.loss.hessian, noise))
         return self._solution(first, last, basis, pure, is_converged=False)
 
     def _outset(self, first: Sums) -> tuple[Floats, Mask, Floats]:
         """From the first pass: a start for the descent, the independent columns, and the signs of the pure cells."""
-        cost, layout = self._problem.cost, self._state.layout
-        self._problem.check_fittable(first.tally)
+        cost, layout = self._cost, self._state.layout
         rough = finite_start(lambda _: first.loss.with_ridge(cost.penalty(layout.size)), *[first.loss.point] * 2)
         pure = separation.pure_cells(cost, first.tally, layout)
         basis = separation.basis(cost, layout, first.loss.hessian, pure)
+        if self._state.accepted:
+            return self._state.accepted.loss.point, basis, pure
         if self._start:
             return layout.translated(*self._start), basis, pure
         # The first guess is a Newton step, which another rule may take for the intercept alone.
         guessed = basis if self._rule is batch_rule else basis & (np.arange(layout.size) == 0)
-        return batch_rule(rough, guessed).end + separation.PUSH * pure, basis, pure
+        return batch_rule(rough, guessed, cost.lasso(layout.size)).end + self._cost.family.push * pure, basis, pure
 
     def _start_from_trial(self, first: Sums, basis: Mask, pure: Floats, rough: Floats) -> Floats:
         """Where the descent sets out: from a saved point, else from the sample's fit if that is good, else `rough`."""
         state, trial, layout = self._state, first.trial, self._state.layout
-        if state.accepted:
-            return state.accepted.loss.point
         # A column that is left out as collinear must end at zero, and the sample's fit may have used it.
-        if not (trial and trial.loss.is_finite and (basis | layout.indicators())[layout.free()].all()):
+        if state.accepted or not (
+            trial and trial.loss.is_finite and (basis | layout.indicators())[layout.free()].all()
+        ):
             return rough
         try:
-            step = batch_rule(trial.loss.with_ridge(self._problem.cost.penalty(layout.size)), basis & (pure == 0))
+            step = batch_rule(trial.loss.with_ridge(self._cost.penalty(layout.size)), basis & (pure == 0))
         except NotConvexError:
             return rough
         if not step.decrement < _GOOD_TRIAL * trial.loss.hessian[0, 0]:
             return rough
         if pure.any():
-            return step.end + separation.PUSH * pure
+            return step.end + self._cost.family.push * pure
         state.accepted = replace(trial, tally=first.tally)
         return trial.loss.point
 
     def _solution(self, first: Sums, last: Sums, basis: Mask, pure: Floats, is_converged: bool) -> Solution:
-        can_separate = basis & (pure == 0) & self._problem.cost.can_separate
+        can_separate = basis & (pure == 0) & self._cost.can_separate
         flat = separation.flat_directions(last.loss.hessian, first.loss.hessian, can_separate)
         return Solution(
             layout=self._state.layout,
@@ -145,11 +197,13 @@ class BatchSolver:
             separated=separation.with_pure_cells(flat, pure),
             gradient_noise=None,
             is_converged=is_converged,
+            cost=self._cost,
         )
 
     def _sums_at(self, theta: Floats) -> Sums:
         accepted = self._state.accepted
-        return accepted if accepted and theta is accepted.loss.point else self._read(theta)
+        is_known = accepted and theta is accepted.loss.point and not self._state.is_stale
+        return accepted if accepted and is_known else self._read(theta)
 
     def _read(self, theta: Floats | None) -> Sums:
         state, scan = self._state, self._scan
@@ -185,7 +239,7 @@ class BatchSolver:
         return reading.sums if theta is None else replace(reading.sums, loss=reading.sums.loss.at(theta))
 
     def _request(self, reading: Pass) -> Request:
-        state, cost, layout = self._state, self._problem.cost, self._state.layout
+        state, cost, layout = self._state, self._cost, self._state.layout
         request = Request(cost, layout.copy(), reading.theta, self._scan.pace)
         if self._scan.rows < _MANY_ROWS:
             return request
@@ -193,13 +247,15 @@ class BatchSolver:
             may_sample = self._rule is batch_rule and not (self._start or cost.family.is_quadratic)
             return replace(request, sampled=self._scan.chunks[: _SAMPLED_CHUNKS * may_sample])
         known, trial = (state.accepted or state.first or reading.sums).loss, reading.sums.trial
-        usual = usual_squares(known.hessian, layout.dense_size, cost.penalty(layout.size))
+        usual = (
+            usual_squares(known.hessian, layout.dense_size, cost.penalty(layout.size)) if layout.width == 1 else None
+        )
         return replace(request, usual=usual, trial=trial.loss.point if trial else None)
 
     def _add(self, reading: Pass, task_layout: Layout, part: Sums) -> None:
         layout, sums = self._state.layout, reading.sums
         places = layout.merge(task_layout)
-        sums.tally.merge(part.tally, places, layout)
+        sums.tally.merge(part.tally, places, layout, self._cost.family)
         sums.loss += part.loss.renumbered(places, np.zeros(layout.size) if reading.theta is None else reading.theta)
         sums.expected += part.expected.renumbered(places, layout.size)
         if part.trial:  # New cells stand at zero, so the task's point is everyone's.

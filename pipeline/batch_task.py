@@ -1,19 +1,20 @@
 """What a thread or a worker does with one task of a batch pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
-from fitonce.pipeline.expected import Expected
+from fitonce.pipeline.expected import Expected, ExpectedSum
 from fitonce.pipeline.families.base import Family, Terms
 from fitonce.pipeline.layout import Layout, padded
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.online.reservoir import Reservoir
-from fitonce.pipeline.problem import Cost, changed
+from fitonce.pipeline.problem import changed
 from fitonce.pipeline.quadratic import Quadratic, QuadraticSum
 from fitonce.pipeline.scan import Pace, Task, one_blas_thread
 from fitonce.pipeline.tally import Tally
@@ -48,7 +49,8 @@ def sum_task(request: Request, task: Task) -> tuple[Layout, Sums]:
     theta = request.trial if request.theta is None else request.theta
     if request.sampled:
         theta = _fit_sample(request, layout, meter)
-    encoder, expected = Encoder(layout, family, meter), Expected()
+    encoder = Encoder(layout, family, meter, request.cost if request.theta is None else None)
+    expected = ExpectedSum(family, request.cost.errors, request.usual)
     rough, exact = QuadraticSum(request.usual), QuadraticSum(request.usual)
     for batches in task.blocks(request.pace, meter):
         rows = encoder.encode(batches)
@@ -62,9 +64,11 @@ def sum_task(request: Request, task: Task) -> tuple[Layout, Sums]:
         if theta is not None:
             eta = rows.predictor(padded(theta, layout.size))
             exact.add(rows.design, family.weighted_terms(rows.target, eta, rows.weight), layout.size)
-            expected += Expected.of_rows(rows, family, eta, rows.weight, layout.size, request.usual)
+            expected.add(rows, eta, rows.weight, layout.size)
         del rows
-    at_theta = None if theta is None else Sums(encoder.tally, exact.around(padded(theta, layout.size)), expected)
+    at_theta = (
+        None if theta is None else Sums(encoder.tally, exact.around(padded(theta, layout.size)), expected.total())
+    )
     if at_theta and request.theta is not None:
         return layout, at_theta
     return layout, Sums(encoder.tally, rough.around(np.zeros(layout.size)), trial=at_theta)
@@ -84,7 +88,7 @@ def _fit_sample(request: Request, layout: Layout, meter: Meter) -> Floats | None
     if not parts:
         return None
     rows, parts = Rows.stack(parts), []
-    learner = Learner(request.cost, layout, Reservoir(0), encoder.tally)
+    learner = Learner(replace(request.cost, is_standardised=False, l1=0.0), layout, Reservoir(0), encoder.tally)
     learner.fit(rows, _SAMPLE_FIRMNESS)
     return learner.theta
 
@@ -96,4 +100,4 @@ def _around_targets(rows: Rows, family: Family) -> Terms:
         terms = family.weighted_terms(rows.target, eta, rows.weight)
     else:  # Such a loss may be flat there, so the start is that of least squares.
         terms = Terms(np.zeros(len(rows)), np.zeros(len(rows)), rows.weight)
-    return terms._replace(slope=terms.slope + terms.curvature * (rows.offset - eta))
+    return terms._replace(slope=terms.moved(rows.offset - eta).slope)

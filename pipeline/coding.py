@@ -1,18 +1,20 @@
 """The coefficients that users see, as sums of the layout's columns.
 
 Without a penalty these are treatment contrasts, chosen and named as formulaic does. With one, they are the
-layout's own columns. Only combinations of levels that occur get a coefficient.
+layout's own columns. Only combinations of levels that occur get a coefficient. A multinomial model has all of them
+for one class, then all for the next.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
 from scipy import sparse
 
-from fitonce.pipeline.formula import Factor, Term
-from fitonce.pipeline.frame import Cell, Level
+from fitonce.pipeline.formula import Factor, Formula, Level, Term
+from fitonce.pipeline.frame import Cell
 from fitonce.pipeline.layout import Layout
 from fitonce.storage.errors import InputError
 
@@ -26,6 +28,8 @@ class Coding:
     matrix: sparse.csc_array  # T, [layout column, coefficient]: the reported design is X·T.
     centres: list[float]  # What was subtracted from each reported column.
     references: dict[str, Level]  # By factor: the level that has no coefficient.
+    terms: list[str]  # Of each coefficient, as written.
+    warnings: list[str]
 
 
 def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
@@ -35,26 +39,41 @@ def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
     spanned: set[frozenset[Factor]] = {frozenset()} if formula.has_intercept else set()
     references: dict[str, Level] = {}
     dense = iter(enumerate(layout.centres.tolist(), start=1))
-    categorical = iter(layout.cells)
+    categorical, terms, warnings = iter(layout.cells), ["Intercept"] * len(columns), dict[str, None]()
     for term in formula.terms:
         if not term.categorical:
             column, centre = next(dense)
             columns.append((term.name, [column], centre))
             spanned.add(frozenset(term.factors))
+            terms.append(term.group)
             continue
         cells = next(categorical)
-        first = {factor: min(cell[position] for cell in cells) for position, factor in enumerate(term.categorical)}
+        first: dict[Factor, Level] = {}
+        for position, factor in enumerate(term.categorical):
+            levels = sorted({cell[position] for cell in cells}, key=partial(formula.rank, factor))
+            asked = [level for level in levels if factor.label(level) == factor.reference]
+            first[factor] = (asked or levels)[0]
+            if factor.reference is not None and not asked:
+                warnings[
+                    f"No fitted row has the reference level of {factor.name}, so it is {factor.label(levels[0])}."
+                ] = None
         for scope in [dict.fromkeys(term.categorical, False)] if is_penalised else _scopes(term, spanned):
-            columns += [(name, members, 0.0) for name, members in _group(term, scope, cells, first)]
-            references |= {factor.name: first[factor] for factor, is_reduced in scope.items() if is_reduced}
+            columns += [(name, members, 0.0) for name, members in _group(formula, term, scope, cells, first)]
+            references |= {factor.name: factor.label(first[factor]) for factor in scope if scope[factor]}
+        terms += [term.group] * (len(columns) - len(terms))
     names = [name for name, _, _ in columns]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"Two coefficients would be named {twice!r}. Rename the column.")
     members = [column for _, members, _ in columns for column in members]
     starts = np.cumsum([0, *(len(members) for _, members, _ in columns)])
-    matrix = sparse.csc_array((np.ones(len(members)), members, starts), shape=(layout.size, len(columns)))
-    return Coding(names, matrix, [centre for _, _, centre in columns], references)
+    matrix = sparse.csc_array((np.ones(len(members)), members, starts), shape=(layout.columns, len(columns)))
+    width, centres = layout.width, [centre for _, _, centre in columns]
+    if layout.classes:
+        names = [f"{label}:{name}" for label in layout.classes for name in names]
+        matrix = sparse.csc_array(sparse.hstack([sparse.kron(matrix, unit[:, np.newaxis]) for unit in np.eye(width)]))
+        matrix.eliminate_zeros()
+    return Coding(names, matrix, centres * width, references, terms * width, list(warnings))
 
 
 def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
@@ -85,7 +104,7 @@ def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
 
 
 def _group(
-    term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor, Level]
+    formula: Formula, term: Term, scope: Scope, cells: dict[Cell, int], first: dict[Factor, Level]
 ) -> Iterator[tuple[str, list[int]]]:
     """One scope's coefficients, with the first factor varying fastest, and the cells that each covers."""
     groups: dict[Cell, list[int]] = {}
@@ -93,9 +112,9 @@ def _group(
         levels = dict(zip(term.categorical, cell, strict=True))
         if not any(is_reduced and levels[factor] == first[factor] for factor, is_reduced in scope.items()):
             groups.setdefault(tuple(levels[factor] for factor in scope), []).append(column)
-    for key in sorted(groups, key=lambda key: key[::-1]):
+    for key in sorted(groups, key=lambda key: list(map(formula.rank, scope, key))[::-1]):
         labels = {
-            factor: f"{factor.name}[{'T.' if scope[factor] else ''}{level}]"
+            factor: f"{factor.name}[{'T.' if scope[factor] else ''}{factor.label(level)}]"
             for factor, level in zip(scope, key, strict=True)
         }
         shown = [

@@ -1,7 +1,7 @@
 """The design matrix of some rows, known to solvers through its products alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from fitonce.pipeline import kernels
 from fitonce.pipeline.arrays import Floats, Indices
-from fitonce.pipeline.gram import Gram
+from fitonce.pipeline.gram import ClassGram, Gram
 
 NO_VALUES = np.empty((0, 0))
 
@@ -33,7 +33,7 @@ class Design:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached addresses mean nothing in another process.
-        return _rebuilt, (self.dense, self.centres, self.codes, self.values)
+        return _rebuilt, (type(self), *(getattr(self, part.name) for part in fields(self)))
 
     def times(self, vector: Floats) -> Floats:
         """X·vector."""
@@ -53,7 +53,10 @@ class Design:
 
     def gram(self, weights: Floats, size: int, usual: Floats | None = None) -> Floats:
         """Xᵀ·diag(weights)·X. `usual` allows float32, as in Gram."""
-        return Gram(len(self.dense) + 1).add(self, weights, size, usual).matrix()
+        return self.new_gram().add(self, weights, size, usual).matrix()
+
+    def new_gram(self) -> Gram | ClassGram:
+        return Gram(len(self.dense) + 1)
 
     def reach(self, size: int) -> Floats:
         """The largest magnitude in each column."""
@@ -105,9 +108,8 @@ class Design:
 
     def take(self, rows: Indices) -> "Design":
         values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
-        return Design(
-            tuple(column.take(rows) for column in self.dense), self.centres, self.codes.take(rows, axis=1), values
-        )
+        dense = tuple(column.take(rows) for column in self.dense)
+        return replace(self, dense=dense, codes=self.codes.take(rows, axis=1), values=values)
 
     def renumbered(self, places: Indices) -> "Design":
         """The same rows in a layout where column j has become places[j]."""
@@ -115,17 +117,52 @@ class Design:
 
     @staticmethod
     def stack(parts: Sequence["Design"]) -> "Design":
-        return Design(
-            tuple(np.concatenate(columns) for columns in zip(*(part.dense for part in parts), strict=True)),
-            parts[0].centres,
-            np.concatenate([part.codes for part in parts], axis=1),
-            np.concatenate([part.values for part in parts], axis=1),
+        return replace(
+            parts[0],
+            dense=tuple(np.concatenate(columns) for columns in zip(*(part.dense for part in parts), strict=True)),
+            codes=np.concatenate([part.codes for part in parts], axis=1),
+            values=np.concatenate([part.values for part in parts], axis=1),
         )
 
 
-def _rebuilt(dense: tuple[Floats, ...], centres: Floats, codes: Indices, values: Floats) -> Design:
+@dataclass(frozen=True)
+class ClassDesign(Design):
+    """X once for each of a row's predictors. Column j's coefficient for predictor k is number j·width + k."""
+
+    width: int
+
+    @cached_property
+    def single(self) -> Design:
+        return Design(self.dense, self.centres, self.codes, self.values)
+
+    def times_and_squares(self, vector: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """[predictor, row], and the mean of a row's sums of squares."""
+        width = self.width
+        products, squares = zip(
+            *(self.single.times_and_squares(vector[k::width], scales[k::width]) for k in range(width)), strict=True
+        )
+        return np.array(products), np.mean(squares, axis=0)
+
+    def transposed_times(self, vector: Floats, size: int, is_squared: bool = False) -> Floats:
+        each = np.broadcast_to(vector, (self.width, self.rows))
+        return np.ravel([self.single.transposed_times(row.copy(), size // self.width, is_squared) for row in each], "F")
+
+    def new_gram(self) -> ClassGram:
+        return ClassGram(len(self.dense) + 1, self.width)
+
+    def reach(self, size: int) -> Floats:
+        return self.single.reach(size // self.width).repeat(self.width)
+
+    def typical(self, size: int) -> Floats:
+        return self.single.typical(size // self.width).repeat(self.width)
+
+    def renumbered(self, places: Indices) -> Design:
+        return super().renumbered(places[:: self.width] // self.width)
+
+
+def _rebuilt(kind: type[Design], dense: tuple[Floats, ...], *rest: Any) -> Design:
     """Unpickled arrays may be read-only views of a message, for which the kernels would be compiled anew."""
-    return Design(dense, np.array(centres), np.array(codes), np.array(values))
+    return kind(dense, *(np.array(part) if isinstance(part, np.ndarray) else part for part in rest))
 
 
 @dataclass(frozen=True)
@@ -136,6 +173,17 @@ class Rows:
     target: Floats
     weight: Floats
     offset: Floats
+    frequency: Floats | None = None  # How many observations each row is, unless one. The weight includes it.
+
+    @property
+    def prior_weight(self) -> Floats:
+        """That of one observation."""
+        return self.weight if self.frequency is None else self.weight / self.frequency
+
+    def times(self, factor: float) -> "Rows":
+        """As if each had been seen so often."""
+        frequency = np.ones(len(self)) if self.frequency is None else self.frequency
+        return replace(self, weight=factor * self.weight, frequency=factor * frequency)
 
     def __len__(self) -> int:
         return len(self.target)
@@ -151,7 +199,8 @@ class Rows:
         return eta, spread
 
     def take(self, rows: Indices) -> "Rows":
-        return Rows(self.design.take(rows), self.target[rows], self.weight[rows], self.offset[rows])
+        frequency = None if self.frequency is None else self.frequency[rows]
+        return Rows(self.design.take(rows), self.target[rows], self.weight[rows], self.offset[rows], frequency)
 
     @staticmethod
     def stack(parts: Sequence["Rows"]) -> "Rows":
@@ -162,4 +211,14 @@ class Rows:
             np.concatenate([part.target for part in parts]),
             np.concatenate([part.weight for part in parts]),
             np.concatenate([part.offset for part in parts]),
+            joined([part.frequency for part in parts], list(map(len, parts))),
         )
+
+
+def joined(parts: Sequence[Floats | None], lengths: Sequence[int]) -> Floats | None:
+    """Of arrays in which None stands for all ones."""
+    if all(part is None for part in parts):
+        return None
+    return np.concatenate(
+        [np.ones(length) if part is None else part for part, length in zip(parts, lengths, strict=True)]
+    )

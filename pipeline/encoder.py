@@ -1,19 +1,20 @@
 """From batches of columns to rows that can be fitted, with every check on their values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from fitonce.pipeline import kernels
+from fitonce.pipeline import kernels, selection
 from fitonce.pipeline.arrays import Floats, Indices
-from fitonce.pipeline.design import NO_VALUES, Design, Rows
+from fitonce.pipeline.cost import Cost
+from fitonce.pipeline.design import NO_VALUES, ClassDesign, Design, Rows
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.formula import Factor, used_columns
+from fitonce.pipeline.families.multinomial import Multinomial
+from fitonce.pipeline.formula import Factor, Level, used_columns
 from fitonce.pipeline.frame import Cell, Frame
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.tally import Tally
-from fitonce.storage.errors import InputError
+from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.source import Batch, Meter
 
 _EVENT_WORDS = {"1", "t", "true", "y", "yes"}
@@ -30,51 +31,83 @@ def build_design(frame: Frame, layout: Layout, find: Callable[[int, Sequence[Cel
         kernels.translated(local_codes, find(position, cells), codes[position])
     has_values = any(term.numeric for term in terms)
     values = np.array([frame.product(term.numeric) for term in terms], np.float64) if has_values else NO_VALUES
-    return Design(dense, np.array(layout.centre_on(dense)), codes, values)
+    parts = dense, np.array(layout.centre_on(dense)), codes, values
+    return Design(*parts) if layout.width == 1 else ClassDesign(*parts, layout.width)
+
+
+def class_name(level: Level) -> str:
+    """The same for 2 and 2.0."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
 class Encoder:
     """Encodes one task's batches, growing its layout and its tally."""
 
-    def __init__(self, layout: Layout, family: Family, meter: Meter) -> None:
+    def __init__(self, layout: Layout, family: Family, meter: Meter, cost: Cost | None = None) -> None:
+        """Given the cost, it also describes the rows and keeps those that are held out."""
+        self._cost = cost
         self.layout = layout
         self.family = family
         self.tally = Tally(meter=meter)
-        self._columns = set(used_columns(layout.formula.factors))
+        self._columns = set(used_columns(layout.formula.variables))
 
     def encode(self, batches: Sequence[Batch]) -> Rows | None:
         """The usable rows of these batches, or None if there are none."""
-        parts = [rows for rows in map(self._encode, batches) if rows is not None]
+        parts = [rows for _, rows in map(self.framed, batches) if rows is not None]
         if not parts:
             return None
         for part in parts:
-            self.tally.note_cuts(part, self.layout.size)
+            self.tally.note_cuts(part, self.layout)
         rows = Rows.stack(parts)
         self.tally.count(rows, self.family, self.layout.size)
+        if self._cost:
+            self.tally.describe(rows, self.family, self.layout, self._cost.is_standardised)
         return rows
 
-    def _encode(self, batch: Batch) -> Rows | None:
-        formula = self.layout.formula
-        # A shared scan brings other fits' columns too, whose missing values are no concern of this one.
-        frame = Frame(
-            replace(batch, columns={name: batch.columns[name] for name in batch.columns if name in self._columns})
-        )
+    def framed(self, batch: Batch) -> tuple[Frame, Rows | None]:
+        """One batch's usable rows, and the frame that they come from. The tally counts just the others."""
+        formula, batch = self.layout.formula, self._chosen(batch)
+        frame = Frame(batch, formula.tolerated, refuses_missing=formula.missing == "error")
         complete = frame.rows
-        if formula.weights and frame.rows:
-            weight = frame.numbers(formula.weights)
-            frame.refuse(weight < 0, formula.weights, weight, "Weights must be zero or more.")
-            frame.drop(weight == 0)
+        roles = {"Weights": formula.weights, "Frequencies": formula.frequency, "Trials": formula.trials}
+        for role, factor in roles.items():
+            if factor and frame.rows:
+                weight = frame.numbers(factor)
+                frame.refuse(weight < 0, factor, weight, f"{role} must be zero or more.")
+                if factor is formula.trials:
+                    self._check_successes(frame, weight)
+                frame.drop(weight == 0)
         if formula.offset and frame.rows and self.family.extremes[0] is not None:
             self._drop_unexposed(frame, formula.offset)
         self.tally.missing.update(frame.missing)
         self.tally.weightless += complete - frame.rows
         self.tally.dropped += batch.rows - frame.rows
         if not frame.rows:
-            return None
+            return frame, None
         target = self._target(frame)
-        weight = frame.numbers(formula.weights).astype(np.float64) if formula.weights else np.ones(frame.rows)
+        weight = frame.product([factor for factor in roles.values() if factor]).astype(np.float64, copy=False)
+        frequency = frame.numbers(formula.frequency).astype(np.float64) if formula.frequency else None
         offset = frame.numbers(formula.offset).astype(np.float64) if formula.offset else np.zeros(frame.rows)
-        return Rows(build_design(frame, self.layout, self.layout.register), target, weight, offset)
+        design = build_design(frame, self.layout, self.layout.register)
+        return frame, Rows(design, target, np.require(weight, requirements="W"), offset, frequency)
+
+    def _chosen(self, batch: Batch) -> Batch:
+        """A shared scan brings other fits' columns too, whose missing values are no concern of this one."""
+        formula, rows = self.layout.formula, batch.rows
+        batch = selection.selected(batch, formula.where)
+        self.tally.unwanted += rows - batch.rows
+        own = batch.only(self._columns)
+        if not (formula.holdout and (is_held := selection.is_held(batch, formula.holdout)).any()):
+            return own
+        if self._cost:
+            self.tally.held.add(own, np.where(is_held, selection.draws(batch, salt=1), np.nan))
+        else:
+            self.tally.held.count += int(is_held.sum())
+        return own.take(np.flatnonzero(~is_held))
+
+    def _check_successes(self, frame: Frame, trials: Floats) -> None:
+        successes = frame.numbers(response := self.layout.formula.response)
+        frame.refuse((successes < 0) | (successes > trials), response, successes, "It must be from 0 to the trials.")
 
     def _drop_unexposed(self, frame: Frame, offset: Factor) -> None:
         """A row with no exposure and no event says nothing. One with an event is impossible."""
@@ -89,6 +122,10 @@ class Encoder:
 
     def _target(self, frame: Frame) -> Floats:
         response = self.layout.formula.response
+        if isinstance(self.family, Multinomial):
+            return self._classes(frame, response, self.family.classes)
+        if trials := self.layout.formula.trials:
+            return frame.numbers(response).astype(np.float64) / frame.numbers(trials)
         if response.is_categorical:
             return self._labels(frame, response)
         target = written = frame.numbers(response).astype(np.float64, copy=False)
@@ -105,11 +142,21 @@ class Encoder:
             self.tally.note_class(label == 1, str(label), frame.place(int(labels[label].argmax())), response.name)
         return np.require(target, requirements="W")  # A read-only array would be compiled for anew.
 
+    def _classes(self, frame: Frame, response: Factor, classes: Sequence[str]) -> Floats:
+        codes, cells = frame.cells([response])
+        names = [class_name(level) for (level,) in cells]
+        for code in (code for code, name in enumerate(names) if name not in classes):
+            raise InputError(
+                f"{response.name} is {names[code]!r} in {frame.place(int((codes == code).argmax()))}, and the model's "
+                f"classes are {abridge(classes)}. Name them all with --classes when you first fit it."
+            )
+        return np.array(list(map(classes.index, names)), np.float64)[codes]
+
     def _labels(self, frame: Frame, response: Factor) -> Floats:
         if not self.family.has_classes:
             raise InputError(
                 f"The response {response.name} is categorical in {frame.file}, and the {self.family.name} family "
-                "needs numbers. For two classes, use --family binomial."
+                "needs numbers. For classes, use --family binomial or multinomial."
             )
         codes, cells = frame.cells([response])
         words = [str(level).strip().lower().removesuffix(".0") for (level,) in cells]
@@ -119,7 +166,7 @@ class Encoder:
                 raise InputError(
                     f"{response.name} is {cells[code][0]!r} in {place}, and binomial labels are 0/1, -1/1, true/false "
                     f"or yes/no. Choose the event, as in I({response.name} == {cells[code][0]!r}). "
-                    "More than two classes need a multinomial model."
+                    "More than two classes need --family multinomial."
                 )
             self.tally.note_class(word in _EVENT_WORDS, repr(word), place, response.name)
         return np.array([word in _EVENT_WORDS for word in words], np.float64)[codes]

@@ -18,6 +18,17 @@ class Estimate:
     centred_covariance: Floats  # Meaningless where aliased or separated.
     is_aliased: Mask
     is_separated: Mask
+    unselected: Mask | None = None  # Those that a lasso left at zero, or made the same as others. They have no error.
+    width: int = 1  # The classes, each with an intercept of its own.
+
+    @property
+    def has_error(self) -> Mask:
+        return ~(self.is_aliased | self.is_separated | (False if self.unselected is None else self.unselected))
+
+    @property
+    def rank(self) -> int:
+        """How many coefficients were fitted."""
+        return int((self.has_error | self.is_separated).sum())
 
     def names_where(self, chosen: Mask) -> list[str]:
         return [self.names[position] for position in np.flatnonzero(chosen)]
@@ -25,18 +36,17 @@ class Estimate:
     @property
     def values(self) -> Floats:
         values = self.centred.copy()
-        values[0] -= self.centres @ self.centred
+        shift_intercepts(values, -self.centres, self.width)
         values[self.is_aliased] = np.nan
         return values
 
     @property
     def covariance(self) -> Floats:
-        """NaN in the rows and columns of aliased and separated coefficients."""
+        """NaN in the rows and columns of the coefficients that have no error."""
         covariance = self.centred_covariance.copy()
-        covariance[0] -= self.centres @ covariance
-        covariance[:, 0] -= covariance @ self.centres
-        unknown = self.is_aliased | self.is_separated
-        covariance[unknown] = covariance[:, unknown] = np.nan
+        for side in (covariance, covariance.T):
+            shift_intercepts(side, -self.centres, self.width)
+        covariance[~self.has_error] = covariance[:, ~self.has_error] = np.nan
         return covariance
 
     @property
@@ -44,17 +54,28 @@ class Estimate:
         return np.sqrt(np.abs(self.covariance.diagonal()))
 
 
+def shift_intercepts(values: Floats, amounts: Floats, width: int) -> None:
+    """Add amounts·values to each class's first coefficient, in place. `values` may have further axes."""
+    count = len(values) // width
+    for start in range(0, len(values), count):
+        values[start] += amounts[start : start + count] @ values[start : start + count]
+
+
 def measure_gap(fit: Estimate, exact: Estimate) -> float:
     """(θ − θ̂)ᵀV⁻¹(θ − θ̂) / p: the mean squared distance from the exact fit, in its standard errors.
 
-    Coefficients that the exact fit finds aliased or separated count in neither the distance nor p.
+    Coefficients that the exact fit finds aliased or separated count in neither the distance nor p. One that its lasso
+    leaves at zero counts if the other's does not, in the other's standard error.
     """
     positions = {name: position for position, name in enumerate(fit.names)}
     order = np.array([positions.get(name, -1) for name in exact.names])  # −1: a level that `fit` has yet to see.
     centred, centres = np.append(fit.centred, 0.0)[order], np.append(fit.centres, 0.0)[order]
-    difference = centred - exact.centred
-    difference[0] += (exact.centres - centres) @ centred
-    counted = ~(exact.is_aliased | exact.is_separated)
+    shift_intercepts(centred, exact.centres - centres, exact.width)
+    difference, counted = centred - exact.centred, exact.has_error
     if not counted.any() or not (exact.centred_covariance.diagonal()[counted] > 0).all():
         return float("nan")
-    return float(difference @ FullCurvature(exact.centred_covariance, counted).solve(difference) / counted.sum())
+    distance = difference @ FullCurvature(exact.centred_covariance, counted).solve(difference)
+    extra = np.zeros(len(order), bool) if exact.unselected is None else exact.unselected & (centred != 0)
+    extra &= fit.has_error[order]
+    distance += np.sum(np.square(difference[extra]) / fit.centred_covariance.diagonal()[order[extra]])
+    return float(distance / (counted | extra).sum())

@@ -25,9 +25,20 @@ class Constant:
 class Call:
     function: str
     arguments: tuple["Expression", ...]
+    options: tuple[tuple[str, Any], ...] = ()  # Of C() and the transforms, until they are bound to data.
 
 
-Expression = Column | Constant | Call
+@dataclass(frozen=True)
+class Transformed:
+    """One column of a transform whose parameters are settled. transforms.py knows what they mean."""
+
+    function: str
+    argument: "Expression"
+    parameters: tuple[Any, ...]
+    column: int = 0
+
+
+Expression = Column | Constant | Call | Transformed
 
 # name -> (arguments, function). Operators go by their symbols.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
@@ -53,6 +64,24 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "|": (2, np.logical_or),
     "!": (1, np.logical_not),
 }
+# Of dates and times, with Arrow's names for them. `days` counts from 1970.
+DATE_PARTS = {part: part for part in ("year", "quarter", "month", "day", "hour", "minute", "days")} | {
+    "week": "iso_week",
+    "weekday": "day_of_week",
+    "yearday": "day_of_year",
+}
+ARITIES = {name: count for name, (count, _) in FUNCTIONS.items()} | dict.fromkeys([*DATE_PARTS, "isna"], 1)
+# What may follow the first argument, in order.
+OPTIONS = {
+    "C": ("reference",),
+    "poly": ("degree", "raw"),
+    "bs": ("df", "knots", "degree", "lower_bound", "upper_bound"),
+    "ns": ("df", "knots", "lower_bound", "upper_bound"),
+    "scale": ("center", "scale"),
+    "center": (),
+    "cut": ("breaks",),
+    "pool": ("share", "top"),
+}
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 TRUTHS = (*COMPARISONS, "&", "|", "!")
 
@@ -63,6 +92,11 @@ _SYNONYMS = {
     "ceiling": "ceil",
     "factor": "C",
     "as.factor": "C",
+    "relevel": "C",
+    "standardize": "scale",
+    "is.na": "isna",
+    "dayofweek": "weekday",
+    "dayofyear": "yearday",
 }
 _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "^"},
@@ -71,12 +105,15 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 # Python's parser is handed the words, which bind as R's symbols do: more loosely than comparisons.
 _SPELLINGS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or ", "!": " not ", "~": " not "}
+_SPELLINGS["%in%"] = " in "
 _WORDS = {"and": "and", "or": "or", "not": "not", "True": "1", "TRUE": "1", "False": "0", "FALSE": "0"}
+_WORDS["in"] = "in"
+_WRAPPERS = ("Treatment", "contr.treatment")  # As other tools write a reference level.
 
 STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 NAME = r"(?:`[^`]*`|(?:[^\W\d]|\.[^\W\d])[\w.]*)(?:\[[0-9]+\])?"
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_TOKEN = re.compile(rf"(?P<kept>{STRING}|{NUMBER}|!=)|(?P<name>{NAME})|(?P<symbol>&&?|\|\|?|[!~^])|(?P<bad>#)")
+_TOKEN = re.compile(rf"(?P<kept>{STRING}|{NUMBER}|!=)|(?P<name>{NAME})|(?P<symbol>%in%|&&?|\|\|?|[!~^])|(?P<bad>#)")
 
 
 def parse_expression(text: str) -> Expression:
@@ -86,7 +123,7 @@ def parse_expression(text: str) -> Expression:
     def translate(token: re.Match[str]) -> str:
         if token["bad"]:
             raise SyntaxError
-        if token["name"] and token["name"] not in _WORDS:
+        if token["name"] and not _is_word(token):
             names.append(token["name"].replace("`", ""))
             return f"_{len(names) - 1}"
         return token["kept"] or _WORDS.get(token[0]) or _SPELLINGS[token[0]]
@@ -100,6 +137,13 @@ def parse_expression(text: str) -> Expression:
         ) from error
     except (RecursionError, MemoryError) as error:
         raise InputError(f"The expression that begins {text[:40]!r} is nested too deeply.") from error
+
+
+def _is_word(token: re.Match[str]) -> bool:
+    """`in` is a column, unless a list follows it."""
+    return token[0] in _WORDS and (
+        token[0] != "in" or bool(re.match(r"\s*(c\s*\(|[\[(])", token.string[token.end() :]))
+    )
 
 
 def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
@@ -127,8 +171,14 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
             return call(_OPERATORS[type(op)], left, right)
         case ast.Compare(left=left, ops=[op, _, *_] as ops, comparators=[middle, *rest]):
             return call("&", ast.Compare(left, [op], [middle]), ast.Compare(middle, ops[1:], rest))
+        case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[right]):
+            listed = _literal(right, names)
+            found = _is_among(_convert(left, names, text), listed if isinstance(listed, tuple) else (listed,))
+            return found if isinstance(op, ast.In) else Call("!", (found,))
         case ast.Call(func=ast.Name(id=placeholder), args=arguments, keywords=keywords):
             function = _known_function(names[int(placeholder[1:])], len(arguments), bool(keywords), text)
+            if function in OPTIONS:
+                return Call(function, (_convert(arguments[0], names, text),), _options(function, node, names, text))
             match call(function, *arguments):
                 case Call("I", (inner,)):
                     return inner
@@ -139,15 +189,54 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
     raise SyntaxError
 
 
+def _is_among(value: Expression, listed: tuple[Any, ...]) -> Call:
+    if not listed or any(isinstance(item, tuple) for item in listed):
+        raise SyntaxError
+    if len(listed) == 1:
+        return Call("==", (value, Constant(listed[0])))
+    return Call("|", (_is_among(value, listed[: len(listed) // 2]), _is_among(value, listed[len(listed) // 2 :])))
+
+
+def _literal(node: ast.AST, names: list[str]) -> Any:
+    """A number, a text, or a list of them."""
+    match node:
+        case ast.Constant(value=str() as text):
+            return text
+        case ast.Constant(value=int() | float() as number):
+            return float(number)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -float(number)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return tuple(_literal(item, names) for item in items)
+        case ast.Call(func=ast.Name(id=placeholder), args=items, keywords=keywords):
+            given = tuple(_literal(item, names) for item in [*items, *(keyword.value for keyword in keywords)])
+            if (function := names[int(placeholder[1:])]) == "c":
+                return given
+            if function in _WRAPPERS and len(given) == 1:
+                return given[0]
+    raise SyntaxError
+
+
+def _options(function: str, call: ast.Call, names: list[str], text: str) -> tuple[tuple[str, Any], ...]:
+    known = OPTIONS[function]
+    given = dict(zip(known, call.args[1:], strict=False))
+    for keyword in call.keywords:
+        name = names[int(keyword.arg[1:])] if keyword.arg else "**"
+        given[{"ref": "reference", "bins": "breaks"}.get(name, name)] = keyword.value
+    if len(given) != len(call.args) + len(call.keywords) - 1 or not set(given) <= set(known):
+        raise InputError(f"In {text!r}, {function}() takes a column, and then {', '.join(known) or 'nothing'}.")
+    return tuple(sorted((name, _literal(node, names)) for name, node in given.items()))
+
+
 def _known_function(written: str, arguments: int, has_keywords: bool, text: str) -> str:
     name = re.sub(r"^(np|numpy)\.", "", written)
     name = _SYNONYMS.get(name, name)
-    counts = {"C": 1, "I": 1, "Q": 1} | {name: count for name, (count, _) in FUNCTIONS.items() if name.isalnum()}
+    counts = dict.fromkeys(["I", "Q", *OPTIONS], 1) | {name: count for name, count in ARITIES.items() if name.isalnum()}
     if name == "offset":
         raise InputError(f"An offset is an option, not a term: write --offset EXPRESSION in place of {text!r}.")
     if name not in counts:
         raise InputError(f"Unknown function {written}() in {text!r}. {suggest(name, counts)}")
-    if arguments != counts[name] or has_keywords:
+    if (arguments != counts[name] or has_keywords) and not (name in OPTIONS and arguments):
         raise InputError(f"In {text!r}, {written}() takes {counts[name]} plain argument(s) and no options.")
     return name
 
@@ -159,7 +248,7 @@ def display_name(text: str) -> str:
     names: list[str] = []
 
     def hide(token: re.Match[str]) -> str:
-        if not token["name"] or token[0] in _WORDS:
+        if not token["name"] or _is_word(token):
             return token[0]
         names.append(token[0])
         return f"_{len(names) - 1}"
@@ -177,6 +266,8 @@ def columns_of(expression: Expression) -> Iterator[str]:
     """The columns that an expression reads, with repeats."""
     if isinstance(expression, Column):
         yield expression.name
+    elif isinstance(expression, Transformed):
+        yield from columns_of(expression.argument)
     elif isinstance(expression, Call):
         for argument in expression.arguments:
             yield from columns_of(argument)

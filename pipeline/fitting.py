@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fitonce.pipeline.batch import BatchSolver, BatchState
+from fitonce.pipeline.clusters import with_cluster_noise
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.gauss_newton.solver import GaussNewtonSolver, GaussNewtonState
 from fitonce.pipeline.inference import Inference, infer
-from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.online.solver import OnlineSolver, OnlineState
+from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.solver import OnlineSolver, OnlineState, conclude
 from fitonce.pipeline.passes import reason_to_go_on
 from fitonce.pipeline.problem import NoModel, Solution
 from fitonce.pipeline.scan import Cursor, Scan, one_blas_thread
@@ -29,6 +30,15 @@ class TooEarly(NoModel):
 class Result:
     model: Model
     inference: Inference
+    learner: Learner | None = None  # If the fit keeps its state.
+
+
+def result_of(fit: Fit, learner: Learner, started: float) -> Result:
+    """Of a learner that has nothing more to read."""
+    with one_blas_thread:
+        solution = conclude(fit, learner)
+        inference = infer(solution, fit.problem.cost)
+        return Result(write_up(fit, solution, inference, 0, 0, time.perf_counter() - started, ""), inference, learner)
 
 
 Outcomes = Iterator[tuple[str, Result | InputError]]  # By the fit's name.
@@ -38,14 +48,14 @@ class Fitting:
     """One fit, or several online ones of linear predictors with one seed, from their start or from a saved state."""
 
     def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: State | None = None) -> None:
-        self._fits = fits
+        self._fits, self._scan = fits, scan
         fit = next(iter(fits.values()))
         self._solver: OnlineSolver | BatchSolver | GaussNewtonSolver
         if isinstance(family := fit.problem.cost.family, Nonlinear):
             state = GaussNewtonState()
             self._solver = GaussNewtonSolver(fit, family, scan, state)
         elif fit.solver == "batch":
-            state = state if isinstance(state, BatchState) else BatchState(Layout.empty(fit.problem.formula))
+            state = state if isinstance(state, BatchState) else BatchState(fit.new_layout())
             self._solver = BatchSolver(fit, scan, state)
         else:
             state = state if isinstance(state, OnlineState) else OnlineState.initial(fits)
@@ -65,7 +75,7 @@ class Fitting:
                 yield from self._passes(self._solver)
             else:
                 (name,) = self._fits
-                yield name, self._result(name, self._solver.solve())
+                yield name, self._result(name, self._with_clusters(name, self._solver.solve()))
 
     def best_so_far(self, limit: str) -> Outcomes:
         """Once `outcomes` was stopped by the named limit: a partial model for each fit that it had not yielded."""
@@ -91,19 +101,32 @@ class Fitting:
                 outcome: Result | InputError
                 try:
                     solution = solver.solution(name)
-                    outcome = self._result(name, solution)
-                    if cause := reason_to_go_on(self._fits[name], state.passes, solution, outcome.inference):
+                    fit, inference = self._fits[name], infer(solution, self._fits[name].problem.cost)
+                    if cause := reason_to_go_on(fit, state.passes, solution, inference):
                         reason = cause if len(self._fits) == 1 else f"{name}: {cause}"
                         solver.refine(name, solution)
                         continue
+                    if (clustered := self._with_clusters(name, solution)) is not solution:
+                        inference = infer(clustered, fit.problem.cost)
+                    outcome = self._result(name, clustered, inference=inference)
+                    outcome = replace(outcome, learner=state.members[name].learner if fit.keeps_state else None)
                 except InputError as fault:
                     outcome = fault
                 del state.members[name]
                 yield name, outcome
             state.passes, state.cursor = state.passes + 1, Cursor()
 
-    def _result(self, name: str, solution: Solution, limit: str = "") -> Result:
-        fit = self._fits[name]
-        inference, state = infer(solution, fit.problem.cost), self.state
-        model = write_up(fit, solution, inference, state.passes, state.bytes_read, state.seconds, limit)
+    def _with_clusters(self, name: str, solution: Solution) -> Solution:
+        if (cost := solution.cost or self._fits[name].problem.cost).errors != "cluster":
+            return solution
+        reason = "Cluster-robust errors need the final coefficients: reading the data again."
+        self._scan.observer.pass_began(self._state.passes + 1, self._scan.rows, reason)
+        solution, bytes_read = with_cluster_noise(solution, cost.family, self._scan)
+        self._state.bytes_read += bytes_read
+        return solution
+
+    def _result(self, name: str, solution: Solution, limit: str = "", inference: Inference | None = None) -> Result:
+        fit, state = self._fits[name], self.state
+        inference, passes = inference or infer(solution, fit.problem.cost), state.passes + bool(solution.clusters)
+        model = write_up(fit, solution, inference, passes, state.bytes_read, state.seconds, limit)
         return Result(model, inference)

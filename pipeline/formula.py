@@ -1,13 +1,15 @@
 """A model's formula, bound to the columns of a source."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fitonce.pipeline.expression import COMPARISONS, Call, Column, Constant, Expression, columns_of
-from fitonce.storage.errors import InputError, suggest
-from fitonce.storage.source import Kind, Source
+from fitonce.pipeline import transforms
+from fitonce.pipeline.expression import Column, Expression, Transformed, columns_of
+
+Level = str | int | float | bool
+MISSING = "(missing)"  # The level of missing values, where they have one.
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,21 @@ class Factor:
     name: str
     expression: Expression
     is_categorical: bool = False
+    reference: Level | None = None  # The level that was asked to have no coefficient.
+
+    @property
+    def transform(self) -> str:
+        return self.expression.function if isinstance(self.expression, Transformed) else ""
+
+    @property
+    def group(self) -> str:
+        """As it was written, if it is one column of several."""
+        return re.sub(r"\[[0-9]+\]$", "", self.name) if self.transform in transforms.BASES else self.name
+
+    def label(self, level: Level) -> Level:
+        if isinstance(self.expression, Transformed) and self.transform == "cut" and level != MISSING:
+            return transforms.bin_label(self.expression.parameters, int(level))
+        return level
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,10 @@ class Term:
     def name(self) -> str:
         return ":".join(factor.name for factor in self.factors)
 
+    @property
+    def group(self) -> str:
+        return ":".join(factor.group for factor in self.factors)
+
     @cached_property
     def numeric(self) -> tuple[Factor, ...]:
         return tuple(factor for factor in self.factors if not factor.is_categorical)
@@ -39,6 +60,15 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Holdout:
+    """The rows that are kept out of a fit: a share of all, a share of a key's values, or those of a condition."""
+
+    text: str
+    share: float | None
+    factor: Factor | None
+
+
+@dataclass(frozen=True)
 class Formula:
     """Everything that a model takes from a row."""
 
@@ -46,8 +76,14 @@ class Formula:
     response: Factor
     has_intercept: bool
     terms: tuple[Term, ...]
-    weights: Factor | None
-    offset: Factor | None
+    weights: Factor | None = None
+    offset: Factor | None = None
+    frequency: Factor | None = None
+    trials: Factor | None = None
+    clusters: Factor | None = None
+    where: Factor | None = None
+    holdout: Holdout | None = None
+    missing: str = "drop"
 
     @cached_property
     def numeric_terms(self) -> tuple[Term, ...]:
@@ -64,73 +100,37 @@ class Formula:
         return tuple(dict.fromkeys([*factors, *([self.offset] if self.offset else [])]))
 
     @property
+    def variables(self) -> tuple[Factor, ...]:
+        """The factors that a fitted row must have."""
+        return (
+            self.response,
+            *self.features,
+            *filter(None, (self.weights, self.frequency, self.trials, self.clusters)),
+        )
+
+    @property
     def factors(self) -> tuple[Factor, ...]:
-        """The factors that a fit needs."""
-        return (self.response, *self.features, *([self.weights] if self.weights else []))
+        """Those, and the ones that choose the rows."""
+        return (*self.variables, *filter(None, (self.where, self.holdout.factor if self.holdout else None)))
+
+    @cached_property
+    def tolerated(self) -> frozenset[str]:
+        """The columns whose missing values are a level: those that serve as categories alone."""
+        if self.missing != "level":
+            return frozenset()
+
+        def has_levels(factor: Factor) -> bool:
+            inner = factor.expression.argument if isinstance(factor.expression, Transformed) else factor.expression
+            return factor.is_categorical and factor in self.features and isinstance(inner, Column)
+
+        strict = [factor for factor in self.variables if not has_levels(factor)]
+        return frozenset(used_columns(self.features)) - set(used_columns(strict))
+
+    def rank(self, factor: Factor, level: Level) -> tuple[bool, Level]:
+        """For sorting levels. Those that stand for missing and for pooled values come last."""
+        is_last = level == MISSING and self.missing == "level"
+        return is_last or (level == transforms.OTHER and factor.transform == "pool"), level
 
 
 def used_columns(factors: Sequence[Factor]) -> list[str]:
     return list(dict.fromkeys(name for factor in factors for name in columns_of(factor.expression)))
-
-
-class Binder:
-    """Checks expressions against what a source holds."""
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._scalars = {scalar for scalars in source.columns.values() for scalar in scalars}
-
-    def factor(self, name: str, expression: Expression) -> Factor:
-        """A factor: categorical if it is text or stands in `C()`."""
-        is_marked = isinstance(expression, Call) and expression.function == "C"
-        if isinstance(expression, Call) and is_marked:
-            expression = expression.arguments[0]
-        if not any(columns_of(expression)):
-            raise InputError(f"{name} uses no column.")
-        kind = self.kind(expression, name)
-        if kind is Kind.TIME and not is_marked:
-            raise InputError(
-                f"{name} holds dates or times in {self.source.name}. Write C({name}) for one level each, "
-                "store it as a number, or leave it out."
-            )
-        return Factor(name, expression, is_marked or kind is Kind.TEXT)
-
-    def number(self, name: str, expression: Expression, role: str) -> Factor:
-        factor = self.factor(name, expression)
-        if factor.is_categorical:
-            raise InputError(f"The {role} must be numbers, but {name} is categorical in {self.source.name}.")
-        return factor
-
-    def kind(self, expression: Expression, name: str) -> Kind:
-        if isinstance(expression, Constant):
-            return Kind.TEXT if isinstance(expression.value, str) else Kind.NUMBER
-        if isinstance(expression, Column):
-            return self._column_kind(expression.name)
-        if expression.function == "C":
-            raise InputError(f"In {name}, C() must stand outermost.")
-        kinds = [self.kind(argument, name) for argument in expression.arguments]
-        known = set(kinds) - {Kind.EMPTY}
-        if known <= {Kind.NUMBER} or (known == {Kind.TEXT} and expression.function in COMPARISONS):
-            return Kind.NUMBER
-        held = ", ".join(f"{column!r} holds {self._column_kind(column)}" for column in columns_of(expression))
-        raise InputError(
-            f"Cannot compute {name}: {expression.function!r} does not take {' and '.join(kinds)}. "
-            f"In {self.source.name}, {held or 'no column is used'}."
-        )
-
-    def _column_kind(self, column: str) -> Kind:
-        if column not in self._scalars:
-            if column in self.source.columns:
-                raise InputError(f"{column!r} is a vector of columns. Name one of them here, such as {column}[0].")
-            raise InputError(f"No column {column!r} in {self.source.name}. {suggest(column, self.source.columns)}")
-        kind = self.source.kind(column)
-        if kind is Kind.OTHER:
-            raise InputError(f"Column {column!r} in {self.source.name} holds {kind}. Leave it out of the formula.")
-        return kind
-
-    def everything_but(self, taken: Sequence[Factor]) -> Iterator[str]:
-        """The columns that `.` stands for. An unnamed index that pandas stored is none of them."""
-        skipped = set(used_columns(taken))
-        for stored, scalars in self.source.columns.items():
-            if not re.fullmatch(r"__index_level_[0-9]+__|__null_dask_index__", stored):
-                yield from (scalar for scalar in scalars if scalar not in skipped)

@@ -6,19 +6,45 @@ would read a factor's inside as Python.
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
 
-from fitonce.pipeline.expression import NAME, NUMBER, STRING, Column, Expression, display_name, parse_expression
-from fitonce.pipeline.formula import Binder, Factor, Formula, Term
+from fitonce.pipeline.binder import Binder
+from fitonce.pipeline.expression import (
+    NAME,
+    NUMBER,
+    STRING,
+    TRUTHS,
+    Call,
+    Column,
+    Expression,
+    display_name,
+    parse_expression,
+)
+from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 from fitonce.storage.errors import InputError
-from fitonce.storage.source import Source
 
 _TOKEN = re.compile(rf"(?P<operator>%in%|[-+*/:^()~\s]|{NUMBER})|(?P<dot>\.(?!\w))|(?P<call>{NAME}\s*\(|\{{)|{NAME}")
 _BRACKET = re.compile(rf"{STRING}|`[^`]*`|(?P<open>[({{])|(?P<close>[)}}])")
 
 
-def parse_formula(text: str, source: Source, weights: str | None = None, offset: str | None = None) -> Formula:
-    """Parse a formula, and check it and the weights and offset against the source's columns."""
-    binder = Binder(source)
+@dataclass(frozen=True)
+class Roles:
+    """What a model takes from a row beside its formula, as the user wrote it."""
+
+    weights: str | None = None
+    offset: str | None = None
+    frequency: str | None = None
+    trials: str | None = None
+    clusters: str | None = None
+    where: str | None = None
+    holdout: float | str | None = None
+    missing: str = "drop"
+
+
+def parse_formula(text: str, binder: Binder, roles: Roles) -> Formula:
+    """Parse a formula, and check it and the roles against the columns of the binder's source."""
+    binder.glance.where = where = None if roles.where is None else parse_condition(roles.where, binder, "--where")
     tokens = list(_tokens(text))
     tildes = [position for position, token in enumerate(tokens) if token == ("operator", "~")]
     left = [token for token in tokens[: tildes[0]] if token[1].strip()] if len(tildes) == 1 else []
@@ -28,20 +54,76 @@ def parse_formula(text: str, source: Source, weights: str | None = None, offset:
             "Put a computed response in I(), and an unusual column name in `backticks`."
         )
     response = binder.factor(display_name(left[0][1]), parse_expression(left[0][1]))
-    weight_factor, offset_factor = _option(weights, "weights", binder), _option(offset, "offset", binder)
-    taken = [factor for factor in (response, weight_factor, offset_factor) if factor]
+    weights, offset, frequency, trials = (
+        _option(getattr(roles, role), role, binder) for role in ("weights", "offset", "frequency", "trials")
+    )
+    clusters = None if roles.clusters is None else parse_key(roles.clusters, binder)
+    holdout = None if roles.holdout is None else _holdout(str(roles.holdout), binder)
+    key = holdout.factor if holdout and holdout.share else None
+    taken = [factor for factor in (response, weights, offset, frequency, trials, clusters, key) if factor]
     has_intercept, terms = _terms(tokens[tildes[0] + 1 :], binder, taken, text)
     if any(factor.expression == response.expression for term in terms for factor in term.factors):
         raise InputError(f"The response {response.name} also stands among the terms of {text!r}. Remove it there.")
     if not terms and not has_intercept:
         raise InputError(f"The formula {text!r} has no terms.")
-    return Formula(text, response, has_intercept, terms, weight_factor, offset_factor)
+    formula = Formula(
+        text,
+        response,
+        has_intercept,
+        terms,
+        weights,
+        offset,
+        frequency,
+        trials,
+        clusters,
+        where,
+        holdout,
+        roles.missing,
+    )
+    if unusable := [factor.name for factor in formula.variables if _asks_for_missing(factor.expression)]:
+        raise InputError(
+            f"isna() is for --where, and not for {unusable[0]}. Use --missing level, with cut() for numbers."
+        )
+    return formula
+
+
+def parse_condition(text: str, binder: Binder, option: str) -> Factor:
+    expression = _expression(text, binder)
+    is_truth = isinstance(expression, Call) and expression.function in (*TRUTHS, "isna")
+    if not (is_truth or isinstance(expression, Column)) or (factor := binder.factor(text, expression)).is_categorical:
+        raise InputError(f"{option} {text!r} is no condition. Write one such as \"year >= 2020 & region == 'north'\".")
+    return factor
+
+
+def parse_key(text: str, binder: Binder) -> Factor:
+    """A column or an expression, whose values only tell rows apart."""
+    expression = _expression(text, binder)
+    is_marked = isinstance(expression, Call) and expression.function in ("C", "cut", "pool")
+    return binder.factor(text, expression if is_marked else Call("C", (expression,)))
+
+
+def _holdout(text: str, binder: Binder) -> Holdout:
+    if not (found := re.fullmatch(rf"\s*(-?{NUMBER})\s*(?::(.+))?", text)):
+        return Holdout(text, None, parse_condition(text, binder, "--holdout"))
+    if not 0 < (share := float(found[1])) < 1:
+        raise InputError(
+            f"--holdout {text} must be a share between 0 and 1, such as 0.2 or 0.2:customer, or a condition."
+        )
+    return Holdout(text, share, parse_key(found[2].strip(), binder) if found[2] else None)
 
 
 def _option(text: str | None, role: str, binder: Binder) -> Factor | None:
-    if text is None:
-        return None
-    return binder.number(text, Column(text) if text in binder.source.columns else parse_expression(text), role)
+    return None if text is None else binder.number(text, _expression(text, binder), role)
+
+
+def _expression(text: str, binder: Binder) -> Expression:
+    return Column(text) if text in binder.source.columns else parse_expression(text)
+
+
+def _asks_for_missing(expression: Expression) -> bool:
+    return isinstance(expression, Call) and (
+        expression.function == "isna" or any(map(_asks_for_missing, expression.arguments))
+    )
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str]]:
@@ -96,10 +178,15 @@ def _terms(
             algebra += stand_in([(display_name(token), expression)])
 
     products = _expand(algebra, text)
-    factors = {key: binder.factor(*written[key]) for key in written if any(key in product for product in products)}
-    if stray := [key for product in products for key in product if key not in factors and product != ["1"]]:
+    factors = {key: binder.factors(*written[key]) for key in written if any(key in keys for keys in products)}
+    if stray := [key for keys in products for key in keys if key not in factors and keys != ["1"]]:
         raise InputError(f"The number {stray[0]} cannot be a term of {text!r}. Put arithmetic in I(), as in I(2 * x).")
-    terms = tuple(Term(tuple(factors[key] for key in product)) for product in products if product != ["1"])
+    terms = tuple(  # The columns of the first basis in a product vary fastest.
+        Term(chosen[::-1])
+        for keys in products
+        if keys != ["1"]
+        for chosen in product(*(factors[key] for key in keys[::-1]))
+    )
     return ["1"] in products, terms
 
 

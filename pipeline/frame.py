@@ -2,26 +2,37 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from fitonce.pipeline import kernels
+from fitonce.pipeline import dates, kernels, transforms
 from fitonce.pipeline.arrays import Floats, Indices, Mask
-from fitonce.pipeline.expression import FUNCTIONS, TRUTHS, Call, Column, Constant, Expression, columns_of
-from fitonce.pipeline.formula import Factor
+from fitonce.pipeline.expression import (
+    DATE_PARTS,
+    FUNCTIONS,
+    TRUTHS,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Transformed,
+    columns_of,
+)
+from fitonce.pipeline.formula import MISSING, Factor, Level
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.schema import as_float64
 from fitonce.storage.source import Batch, Kind, kind_of
 
-Level = str | int | float | bool
 Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
 _FLOATS = (pa.float32(), pa.float64())
-_TEXT_COMPARISONS = {
+_ARROW_COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",
     "<": "less",
@@ -32,9 +43,9 @@ _TEXT_COMPARISONS = {
 
 
 class Frame:
-    """The rows of a batch that have no missing value. `missing` counts the others, by column."""
+    """The rows of a batch that have no missing value, but in the tolerated columns. `missing` counts the others."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, tolerated: frozenset[str] = frozenset(), refuses_missing: bool = False) -> None:
         self.file = batch.file
         self.rows = batch.rows
         self.missing: dict[str, int] = {}
@@ -42,11 +53,16 @@ class Frame:
         self._first_row, self._offsets = batch.first_row, batch.offsets
         self._columns = dict(batch.columns)
         self._numbers: dict[str, Floats] = {}
+        self._bases: dict[Transformed, Floats] = {}
+        self._tolerated = tolerated
         floats = [name for name, column in self._columns.items() if pa.types.is_floating(column.type)]
         self._finite = set(compress(floats, _are_finite([self._column_numbers(name) for name in floats], self.rows)))
         incomplete = np.zeros(self.rows, bool)
         for name in self._columns:
-            if (absent := self._absent(name)) is not None and absent.any():
+            if (absent := self._absent(name)) is not None and absent.any() and name not in tolerated:
+                if refuses_missing:
+                    place = self.place(int(absent.argmax()))
+                    raise InputError(f"{name} is missing in {place}. Fill it in, or use --missing drop.")
                 self.missing[name] = int(absent.sum())
                 incomplete |= absent
         self.drop(incomplete)
@@ -67,7 +83,12 @@ class Frame:
         self.rows = len(kept)
         self.positions = kept if self.positions is None else self.positions[kept]
         self._columns = {name: column.take(kept) for name, column in self._columns.items()}
-        self._numbers = {}
+        self._numbers, self._bases = {}, {}
+
+    @property
+    def places(self) -> Indices | slice:
+        """Of the remaining rows in the batch."""
+        return slice(None) if self.positions is None else self.positions
 
     def place(self, row: int) -> str:
         """Where a remaining row is in its file, counted from 1."""
@@ -120,17 +141,39 @@ class Frame:
             cells = [(*cells[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.dictionary.to_pylist()]
         return codes, cells
 
+    def keys(self, factor: Factor) -> NDArray[np.uint64]:
+        """A number for each row, which is the same for the same value in any file."""
+        from pandas.util import hash_array
+
+        if isinstance(factor.expression, Column) and pa.types.is_integer(self._columns[factor.expression.name].type):
+            return np.asarray(self._columns[factor.expression.name].to_numpy().astype(np.uint64))
+        codes, levels = self._levels(factor)
+        whole = [level if isinstance(level, str) or level % 1 else int(level) for level in levels]
+        keys = hash_array(np.array(list(map(str, whole)), object), categorize=False)
+        if numbers := [position for position, level in enumerate(whole) if isinstance(level, int)]:
+            keys[numbers] = np.array([int(whole[position]) % 2**64 for position in numbers], np.uint64)
+        return np.asarray(keys[codes])
+
     def _levels(self, factor: Factor) -> tuple[Indices, list[Level]]:
         expression = factor.expression
-        if isinstance(expression, Column):
-            column = self._columns[expression.name]
-            if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-                column = pa.array(self.numbers(factor) + 0.0)  # This turns −0 into 0.
-        else:
-            values = self.numbers(factor)
+        if isinstance(expression, Transformed) and expression.function == "pool":
+            codes, levels = self._levels(Factor(factor.name, expression.argument))
+            own = {*expression.parameters, MISSING}
+            numbers: dict[Level, int] = {}
+            table = [numbers.setdefault(level if level in own else transforms.OTHER, len(numbers)) for level in levels]
+            return kernels.translated(codes, np.array(table)), list(numbers)
+        column = self._columns[expression.name] if isinstance(expression, Column) else None
+        if column is None or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            may_miss = not self._tolerated.isdisjoint(columns_of(expression))
+            values = self.raw_numbers(factor) if may_miss else self.numbers(factor)
+            self.refuse(np.isinf(values), factor, values, "Correct such values, or make them null.")
             is_truth = isinstance(expression, Call) and expression.function in TRUTHS
-            column = pa.array(values != 0 if is_truth else values)
-        encoded = column.dictionary_encode()
+            column = pa.array(values != 0 if is_truth else values + 0.0, from_pandas=True)  # The sum turns −0 into 0.
+        if column.null_count and pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_null(column.type):
+            return np.zeros(self.rows, np.int32), [MISSING]
+        encoded = column.dictionary_encode(null_encoding="encode") if column.null_count else column.dictionary_encode()
         codes = encoded.indices.cast(pa.int32()).to_numpy()
         occurs = np.zeros(len(encoded.dictionary), bool)
         if not kernels.mark_codes(codes, occurs):
@@ -138,7 +181,8 @@ class Frame:
         if not occurs.all():
             codes = kernels.translated(codes, np.cumsum(occurs, dtype=np.int32) - 1)
         with reading(f"{factor.name} in {self.file}"):
-            levels: list[Level] = _plain(encoded.dictionary.filter(occurs)).to_pylist()
+            plain = _plain(encoded.dictionary.filter(occurs))
+            levels = [MISSING if level is None else level for level in plain.to_pylist()]
         if not isinstance(expression, Column):
             levels = [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels]
         return codes, levels
@@ -158,15 +202,29 @@ class Frame:
             return np.float64(expression.value)
         if isinstance(expression, Column):
             return self._column_numbers(expression.name).astype(np.float64, copy=False)
-        if expression.function in _TEXT_COMPARISONS and any(map(self._is_text, expression.arguments)):
-            texts = [self._text(argument) for argument in expression.arguments]
-            answer = pc.call_function(_TEXT_COMPARISONS[expression.function], texts)
-            return np.asarray(answer.as_py() if isinstance(answer, pa.Scalar) else answer, dtype=np.float64)
+        if isinstance(expression, Transformed):
+            if (basis := replace(expression, column=0)) not in self._bases:
+                self._bases[basis] = transforms.apply(basis.function, basis.parameters, self._evaluate(basis.argument))
+            return self._bases[basis][expression.column]
+        match expression:
+            case Call(part, (Column(name),)) if part in DATE_PARTS:
+                return dates.part(part, self._columns[name], f"{name} in {self.file}")
+            case Call("isna", (Column(name),)):
+                return np.zeros(self.rows) if (absent := self._absent(name)) is None else absent.astype(np.float64)
+            case Call("isna", (argument,)):
+                return np.isnan(self._evaluate(argument)).astype(np.float64)
+        if expression.function in _ARROW_COMPARISONS and not all(map(self._is_number, expression.arguments)):
+            answer = pc.call_function(_ARROW_COMPARISONS[expression.function], self._comparable(expression.arguments))
+            truths = answer.as_py() if isinstance(answer, pa.Scalar) else answer.cast(pa.float64())
+            return np.asarray(truths, dtype=np.float64)
         function: Callable[..., Any] = FUNCTIONS[expression.function][1]
         arguments = [self._evaluate(argument) for argument in expression.arguments]
         if expression.function not in TRUTHS:
             return function(*arguments)
         is_undefined = np.isnan(arguments[0]) | np.isnan(arguments[-1])
+        if expression.function in ("&", "|"):  # One side may settle it.
+            for side in arguments:
+                is_undefined &= np.isnan(side) | ((side != 0) == (expression.function == "&"))
         return np.where(is_undefined, np.nan, function(*self._at_stored_precision(expression, arguments)))
 
     def _at_stored_precision(self, call: Call, values: list[Any]) -> list[Any]:
@@ -176,17 +234,19 @@ class Frame:
             return [value.astype(np.float32) for value in values]
         return values
 
-    def _is_text(self, expression: Expression) -> bool:
+    def _is_number(self, expression: Expression) -> bool:
         if isinstance(expression, Column):
-            return kind_of(self._columns[expression.name].type) is Kind.TEXT
-        return isinstance(expression, Constant) and isinstance(expression.value, str)
+            return kind_of(self._columns[expression.name].type) not in (Kind.TEXT, Kind.TIME)
+        return not (isinstance(expression, Constant) and isinstance(expression.value, str))
 
-    def _text(self, expression: Expression) -> Any:
-        if isinstance(expression, Column):
-            with reading(f"{expression.name} in {self.file}"):
-                return self._columns[expression.name].cast(pa.large_string())
-        assert isinstance(expression, Constant)
-        return pa.scalar(expression.value, pa.large_string())
+    def _comparable(self, sides: Sequence[Any]) -> list[Any]:
+        """Columns and constants as text, or as times if a column holds those."""
+        values = [self._columns[side.name] if isinstance(side, Column) else side.value for side in sides]
+        times = [value.type for value in values if isinstance(value, pa.Array) and kind_of(value.type) is Kind.TIME]
+        if times:
+            return [dates.moment(value, times[0]) if isinstance(value, str) else value for value in values]
+        with reading(f"{' and '.join(side.name for side in sides if isinstance(side, Column))} in {self.file}"):
+            return [(pa.scalar(value) if isinstance(value, str) else value).cast(pa.large_string()) for value in values]
 
 
 def _are_finite(columns: Sequence[Floats], rows: int) -> Mask:
@@ -198,7 +258,7 @@ def _are_finite(columns: Sequence[Floats], rows: int) -> Mask:
 def _plain(levels: pa.Array) -> pa.Array:
     """Levels as values that JSON can hold."""
     if pa.types.is_timestamp(levels.type):
-        return pa.array([str(level) for level in levels.to_pylist()], pa.string())  # The same whatever the unit.
+        return pa.array([level and str(level) for level in levels.to_pylist()], pa.string())  # The same in any unit.
     if levels.type == pa.float32():
         return levels.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149.
     is_number = kind_of(levels.type) is Kind.NUMBER and not pa.types.is_decimal(levels.type)

@@ -103,6 +103,28 @@ class Gram:
         return matrix
 
 
+class ClassGram:
+    """For rows with several predictors: a Gram for each pair of them. A column's coefficients stand together."""
+
+    def __init__(self, dense_size: int, width: int) -> None:
+        self._width = width
+        self._grams = {(first, second): Gram(dense_size) for first in range(width) for second in range(first + 1)}
+
+    def add(
+        self, design: "Design", weights: Floats, size: int, usual: Floats | None = None, chosen: Indices = ALL_ROWS
+    ) -> "ClassGram":
+        for pair, gram in self._grams.items():
+            gram.add(design, np.ascontiguousarray(weights[pair]), size // self._width)
+        return self
+
+    def matrix(self) -> Floats:
+        width, parts = self._width, {pair: gram.matrix() for pair, gram in self._grams.items()}
+        matrix = np.empty((width * len(parts[0, 0]),) * 2)
+        for (first, second), part in parts.items():
+            matrix[first::width, second::width] = matrix[second::width, first::width] = part
+        return matrix
+
+
 def _aligned(shape: tuple[int, ...], kind: Any) -> Floats:
     """Zeros that begin on a cache line."""
     length = int(np.prod(shape)) * np.dtype(kind).itemsize

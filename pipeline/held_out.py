@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.gauss_newton.tangent import outputs_of
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.scan import Cursor, Pace, Scan, Task, one_blas_thread
+from fitonce.pipeline.scan import Pace, Scan, Task, one_blas_thread
 from fitonce.storage.source import Meter
 
 Predictor = tuple[Layout, Floats]
-
-_MOST_COLUMNS = 1 << 30  # No matrix is made here, so levels cost next to nothing.
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,8 @@ def judge(models: tuple[Model, Model], scan: Scan) -> HeldOut:
 
 def score(family: Family, predictors: Sequence[Predictor], scan: Scan) -> Scores:
     """A level that a fit never saw adds nothing to its predictor, so all are judged on every row."""
-    cursor = Cursor()
-    cursor.begin_round(scan.chunks, scan.rows, scan.rows // 16)
     sums = np.zeros((3, len(predictors)))
-    for part, bytes_read in scan.executor.map(_sums, (family, predictors, scan.pace), cursor.pending(scan.chunks)):
+    for part, bytes_read in scan.executor.map(_sums, (family, predictors, scan.pace), scan.tasks(scan.rows // 16)):
         sums += part
         scan.observer.advanced(bytes_read)
     rows, (totals, squares) = int(sums[0, 0]), sums[1:]
@@ -60,10 +56,7 @@ def _sums(request: tuple[Family, Sequence[Predictor], Pace], task: Task) -> tupl
     """By fit: the rows, their deviance, and the squares of its differences from the first fit's."""
     (family, predictors, pace), meter = request, Meter()
     sums = np.zeros((3, len(predictors)))
-    encoders = {
-        id(layout): Encoder(replace(layout.copy(), most_columns=_MOST_COLUMNS), family, meter)
-        for layout, _ in predictors
-    }
+    encoders = {id(layout): Encoder(layout.unbounded(), family, meter) for layout, _ in predictors}
     for batches in task.blocks(pace, meter):
         encoded = first = rows = None
         for position, (layout, theta) in enumerate(predictors):

@@ -1,15 +1,20 @@
 """From a solver's answer to named coefficients, their covariance, and the estimated gap."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 
+from fitonce.pipeline import least_squares
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.coding import Coding, reported_coding
-from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite
-from fitonce.pipeline.estimate import Estimate
-from fitonce.pipeline.problem import Cost, Solution
+from fitonce.pipeline.cost import Cost
+from fitonce.pipeline.curvature import FullCurvature, NotConvexError, independent, is_positive_definite
+from fitonce.pipeline.estimate import Estimate, shift_intercepts
+from fitonce.pipeline.lasso import lowest_shift
+from fitonce.pipeline.layout import Layout, padded
+from fitonce.pipeline.problem import Solution
 
 _INVOLVED = 1e-4  # A coefficient's part in a separated direction, from which on it has no finite estimate.
 _FIRM_ROWS = 200  # A Hessian that rests on fewer is too uncertain for standard errors, if the data has far more.
@@ -20,12 +25,12 @@ class Reporter:
     """Rewrites vectors and matrices over the layout's columns in terms of the reported coefficients."""
 
     def __init__(self, solution: Solution, cost: Cost) -> None:
-        self.coding: Coding = reported_coding(solution.layout, cost.l2 > 0)
+        self.coding: Coding = reported_coding(solution.layout, cost.is_penalised)
         self._structure = solution.structure
         self.gram = self.matrix(solution.structure)
         count = len(self.coding.names)
-        self.is_estimable = np.ones(count, bool) if cost.l2 else independent(self.gram, np.arange(count))
-        self._projector = None if cost.l2 else FullCurvature(self.gram, self.is_estimable)
+        self.is_estimable = np.ones(count, bool) if cost.is_penalised else independent(self.gram, np.arange(count))
+        self._projector = None if cost.is_penalised else FullCurvature(self.gram, self.is_estimable)
 
     def matrix(self, matrix: Floats) -> Floats:
         """TᵀMT."""
@@ -50,37 +55,55 @@ class Inference:
     dispersion: float
     estimated_gap: float
     has_firm_errors: bool
+    deviance: float
 
 
 def infer(solution: Solution, cost: Cost) -> Inference:
     """Standard errors as in R's glm: from the expected information, times Pearson's dispersion if there is one.
 
-    For a loss that is no likelihood they are the sandwich's.
+    They are the sandwich's if those were asked for, and for a loss that is no likelihood.
     """
-    family, loss, tally = cost.family, solution.answer, solution.tally
-    reporter = Reporter(solution, cost)
-    coding, penalty = reporter.coding, cost.penalty(solution.layout.size)
-    beta = reporter.coefficients(loss.point)
+    cost, layout, tally = solution.cost or cost, solution.layout, solution.tally
+    family, loss, reporter = cost.family, solution.answer, Reporter(solution, cost)
+    coding, penalty, lasso = reporter.coding, cost.penalty(layout.size), cost.lasso(layout.size)
+    if tally.triangle_rows == tally.rows:
+        estimate, squares, dispersion = least_squares.solve(tally, coding, penalty)
+        return Inference(reporter, estimate, coding.matrix @ estimate.centred, dispersion, 0.0, True, squares)
+    point = loss.point if lasso is None or cost.l2 else _sparsest(loss.point, lasso, layout, family.is_symmetric)
+    beta = reporter.coefficients(point)
     directions = _orthonormal(reporter.coefficients(solution.separated), reporter.gram)
     scale = np.sqrt(reporter.gram.diagonal())
-    counted = reporter.is_estimable & ~_pivots(directions * scale[:, np.newaxis])
+    has_free_level = family.is_symmetric and layout.formula.has_intercept
+    fitted = reporter.is_estimable & ((np.arange(len(beta)) > 0) | (not has_free_level))
+    unselected = None
+    if lasso is not None:
+        is_free = coding.matrix.T @ lasso == 0
+        order = np.r_[np.flatnonzero(fitted & is_free), np.flatnonzero(~is_free & (beta != 0))]
+        fitted = independent(reporter.gram + np.diag(coding.matrix.T @ penalty), order) if len(order) else beta != 0
+        unselected = ~(fitted | is_free)
+    counted = fitted & ~_pivots(directions * scale[:, np.newaxis])
 
-    if family.is_likelihood:
-        information = loss.hessian if family.is_canonical else solution.expected.information
-        inverse = FullCurvature(reporter.matrix(information + np.diag(penalty)), counted).inverse()
-        covariance, is_firm = inverse, True
-    else:
-        inverse, covariance, is_firm = _sandwich(reporter, solution, cost, counted)
     pearson = max(2 * solution.loss.value, 0.0) if family.is_quadratic else solution.expected.pearson
-    degrees = tally.rows - int(reporter.is_estimable.sum())
+    degrees = tally.observations - int(fitted.sum())
     is_scaled = family.has_dispersion and family.is_likelihood
     dispersion = np.nan if family.has_dispersion and degrees <= 0 else pearson / degrees if is_scaled else 1.0
-
+    if family.is_likelihood:
+        inverse, is_firm = _inverse_information(reporter, solution, penalty, counted)
+        covariance = inverse * dispersion
+    else:
+        inverse, covariance, is_firm = _sandwich(reporter, solution, cost, counted)
+        covariance *= dispersion
+    if family.is_likelihood and cost.errors != "model":
+        covariance = inverse @ reporter.matrix(padded(solution.expected.noise, layout.size)) @ inverse
+    covariance *= _small_sample_factor(cost.errors, solution, degrees)
+    if has_free_level:
+        _balance_intercepts(beta, covariance, np.array(coding.centres), layout.width)
     theta = coding.matrix @ beta
-    estimate = _estimate(coding, beta, covariance * dispersion, directions, scale, ~reporter.is_estimable)
+    estimate = _estimate(coding, beta, covariance, directions, scale, ~reporter.is_estimable, layout.width)
 
     # The gap is E[eᵀH⁻¹e] / p for the error e of the gradient: what the solver left, and the sample's noise.
-    gradient = coding.matrix.T @ (loss.gradient + penalty * loss.point)
+    pull = loss.gradient + penalty * loss.point
+    gradient = coding.matrix.T @ (pull if lasso is None else pull + lasso * np.sign(point))
     error = np.outer(gradient, gradient)
     if solution.gradient_noise is not None:
         error += reporter.matrix(solution.gradient_noise)
@@ -94,7 +117,46 @@ def infer(solution: Solution, cost: Cost) -> Inference:
         among_shown = np.vdot(FullCurvature(inverse, shown).inverse(), inverse @ error @ inverse)
         gap = max(gap, float(among_shown / shown.sum()))
     gap /= cost.dispersion(pearson, degrees, tally) if family.is_likelihood else 1.0
-    return Inference(reporter, estimate, theta, dispersion, gap, is_firm)
+    deviance = 0.0 if loss.value < 0 else 2 * loss.value
+    return Inference(reporter, replace(estimate, unselected=unselected), theta, dispersion, gap, is_firm, deviance)
+
+
+def _inverse_information(reporter: Reporter, solution: Solution, penalty: Floats, counted: Mask) -> tuple[Floats, bool]:
+    """And whether it is the one asked for, rather than the solvers' safe stand-in."""
+    information, ridge = solution.expected.information, np.diag(penalty)
+    if information.size:
+        with suppress(NotConvexError):
+            return FullCurvature(reporter.matrix(padded(information, len(ridge)) + ridge), counted).inverse(), True
+    return FullCurvature(reporter.matrix(solution.loss.hessian + ridge), counted).inverse(), not information.size
+
+
+def _small_sample_factor(errors: str, solution: Solution, degrees: float) -> float:
+    """As Stata and statsmodels have them."""
+    count, clusters = solution.tally.observations, solution.clusters or 0
+    if errors == "cluster":
+        return clusters / (clusters - 1) * (count - 1) / degrees if clusters > 1 and degrees > 0 else np.nan
+    return 1.0 if errors != "hc1" else count / degrees if degrees > 0 else np.nan
+
+
+def _sparsest(theta: Floats, lasso: Floats, layout: Layout, is_symmetric: bool) -> Floats:
+    """A lasso may not mind a shift of all of a factor's levels, or of a column's classes. This settles such ties."""
+    by_column, strengths = theta.reshape(-1, layout.width).copy(), lasso.reshape(-1, layout.width)
+    for values, strength in zip(by_column[1:], strengths[1:], strict=True) if is_symmetric else ():
+        values -= lowest_shift(values, strength)
+    for term, cells in zip(layout.formula.categorical_terms, layout.cells, strict=True):
+        if layout.formula.has_intercept and not term.numeric:
+            columns = list(cells.values())
+            shifts = list(map(lowest_shift, by_column[columns].T, strengths[columns].T))
+            by_column[columns] -= shifts
+            by_column[0] += shifts
+    return by_column.ravel()
+
+
+def _balance_intercepts(beta: Floats, covariance: Floats, centres: Floats, width: int) -> None:
+    """Shift them to add up to zero, as scikit-learn reports them."""
+    is_intercept = np.arange(len(beta)) % (len(beta) // width) == 0
+    for values in (beta, covariance, covariance.T):
+        values[is_intercept] -= (is_intercept - centres) @ values / width
 
 
 def _sandwich(reporter: Reporter, solution: Solution, cost: Cost, counted: Mask) -> tuple[Floats, Floats, bool]:
@@ -133,7 +195,7 @@ def _pivots(directions: Floats) -> Mask:
 
 
 def _estimate(
-    coding: Coding, beta: Floats, covariance: Floats, directions: Floats, scale: Floats, is_aliased: Mask
+    coding: Coding, beta: Floats, covariance: Floats, directions: Floats, scale: Floats, is_aliased: Mask, width: int
 ) -> Estimate:
     def involved(directions: Floats) -> Mask:
         return np.asarray(np.linalg.norm(directions, axis=1) * scale > _INVOLVED)
@@ -143,5 +205,5 @@ def _estimate(
     undone = centres * involved(directions)
     beta, directions = beta.copy(), directions.copy()
     for values in (beta, directions, covariance, covariance.T):
-        values[0] -= undone @ values
-    return Estimate(coding.names, centres - undone, beta, covariance, is_aliased, involved(directions))
+        shift_intercepts(values, -undone, width)
+    return Estimate(coding.names, centres - undone, beta, covariance, is_aliased, involved(directions), width=width)

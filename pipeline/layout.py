@@ -3,6 +3,7 @@
 Column 0 is the intercept, held at zero if the formula has none. The numeric terms follow, each less a centre, so
 that a mean far above the spread costs no digits. Then comes one column for each cell of each categorical term, in
 the order of discovery. No level is dropped here: the reference level is known only at the end.
+A column has one coefficient for each of a row's predictors, which is one but for a multinomial model.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.binder import retyped
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.frame import Cell
 from fitonce.storage.errors import InputError
@@ -26,10 +28,12 @@ class Layout:
     centres: Floats | None  # Set by the first rows, and never again.
     cells: list[dict[Cell, int]]  # For each categorical term, each cell's column.
     most_columns: int = 0  # What the memory budget allows. Solvers set it before each round.
+    classes: tuple[str, ...] = ()  # Those that have a predictor.
+    qr: str = "no"  # Whether rows go into a triangle too: "yes", "no", or "maybe", which the first rows decide.
 
     @classmethod
-    def empty(cls, formula: Formula) -> "Layout":
-        return cls(formula, None, [{} for _ in formula.categorical_terms])
+    def empty(cls, formula: Formula, classes: tuple[str, ...] = (), qr: str = "no") -> "Layout":
+        return cls(formula, None, [{} for _ in formula.categorical_terms], 0, classes, qr)
 
     @classmethod
     def uncentred(cls, formula: Formula) -> "Layout":
@@ -42,24 +46,37 @@ class Layout:
         return 1 + len(self.formula.numeric_terms)
 
     @property
-    def size(self) -> int:
+    def columns(self) -> int:
         return self.dense_size + sum(map(len, self.cells))
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) or 1
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.columns * self.width
 
     def copy(self) -> "Layout":
         return replace(self, cells=[dict(columns) for columns in self.cells])
 
+    def unbounded(self) -> "Layout":
+        """A copy for work that makes no matrix, where new levels cost next to nothing."""
+        return replace(self.copy(), most_columns=1 << 30, qr="no")
+
     def free(self) -> Mask:
         """The columns whose coefficients may move."""
         free = np.ones(self.size, bool)
-        free[0] = self.formula.has_intercept
+        free[: self.width] = self.formula.has_intercept
         return free
 
     def indicators(self) -> Mask:
         """The columns that are 1 in their cell's rows: those of terms without a numeric factor."""
-        chosen = np.zeros(self.size, bool)
+        chosen = np.zeros(self.columns, bool)
         for term, columns in zip(self.formula.categorical_terms, self.cells, strict=True):
             chosen[list(columns.values())] = not term.numeric
-        return chosen
+        return chosen.repeat(self.width)
 
     def centre_on(self, dense: Sequence[Floats]) -> Floats:
         """The centres, taken from these columns if there are none yet. Medians leave a constant exactly zero."""
@@ -75,7 +92,9 @@ class Layout:
         """The columns of these cells of a categorical term, adding those that are new."""
         columns = self.cells[term]
         new = dict.fromkeys(cell for cell in cells if cell not in columns)
-        size = self.size
+        if new and columns:
+            self.check_types(term, next(iter(new)), "these rows")
+        size = self.columns
         columns.update(zip(new, range(size, size + len(new)), strict=True))
         if self.size > self.most_columns:
             widest = max(range(len(self.cells)), key=lambda term: len(self.cells[term]))
@@ -86,14 +105,23 @@ class Layout:
             )
         return np.array([columns[cell] for cell in cells], np.int32)
 
+    def check_types(self, term: int, cell: Cell, place: str) -> None:
+        """Levels that were numbers and are now text would all pass for new ones, and so would the reverse."""
+        factors = self.formula.categorical_terms[term].categorical
+        for position, (factor, level) in enumerate(zip(factors, cell, strict=True)):
+            known = (old[position] for old in self.cells[term] if not self.formula.rank(factor, old[position])[0])
+            old = next(known, level)
+            if isinstance(old, str) != isinstance(level, str) and not self.formula.rank(factor, level)[0]:
+                raise retyped(factor.name, place, was_text=isinstance(old, str))
+
     def merge(self, other: "Layout") -> Indices:
-        """Take in the cells of a copy that grew on its own. Returns where each of its columns is here."""
+        """Take in the cells of a copy that grew on its own. Returns where each of its coefficients is here."""
         if self.centres is None:
-            self.centres = other.centres
-        places = np.arange(other.size, dtype=np.int32)
+            self.centres, self.qr = other.centres, other.qr
+        places = np.arange(other.columns, dtype=np.int32)
         for term, columns in enumerate(other.cells):
             places[list(columns.values())] = self.register(term, list(columns))
-        return places
+        return np.asarray(places[:, np.newaxis] * self.width + np.arange(self.width), np.int32).ravel()
 
     def translated(self, other: "Layout", theta: Floats) -> Floats:
         """Coefficients of another layout of this formula, in this one's columns and centres. New cells get zero."""
@@ -102,7 +130,8 @@ class Layout:
         wider = replace(self.copy(), most_columns=self.size + other.size)
         places = wider.merge(other)
         theta = placed(padded(theta, other.size), places, wider.size)[: self.size].copy()
-        theta[0] += (self.centres - other.centres) @ theta[1 : self.dense_size]
+        by_column = theta.reshape(-1, self.width)
+        by_column[0] += (self.centres - other.centres) @ by_column[1 : self.dense_size]
         return theta
 
 

@@ -1,27 +1,39 @@
 """A fitted model."""
 
-import math
 import os
 import warnings
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from fitonce.pipeline import model_file
+from fitonce.pipeline import export, model_file
 from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.coding import Coding, reported_coding
 from fitonce.pipeline.estimate import Estimate
-from fitonce.pipeline.families import chosen_family, family_named
+from fitonce.pipeline.evaluation import Evaluation
+from fitonce.pipeline.families import chosen_family, configured, family_named
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.nonlinear import NONLINEAR, Nonlinear
 from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.gauss_newton.tangent import Tangents
+from fitonce.pipeline.intervals import Intervals
+from fitonce.pipeline.judging import Examination
 from fitonce.pipeline.layout import Layout
-from fitonce.pipeline.predictor import Scoring
-from fitonce.pipeline.record import Record
-from fitonce.pipeline.summary import summarise
+from fitonce.pipeline.predictor import Scorer, Scoring
+from fitonce.pipeline.record import Record, finite_or_none
+from fitonce.pipeline.significance import Significance
+from fitonce.pipeline.summary import Summary, View, summarise
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Names = str | Sequence[str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,34 +52,61 @@ class Model(Record):
 
     @property
     def standard_errors(self) -> dict[str, float | None]:
-        """By name. None where a coefficient is aliased or separated."""
+        """By name. None where a coefficient is aliased or separated, or a lasso left it out."""
         return self._by_name(self.estimate.errors)
 
-    def _by_name(self, values: Floats) -> dict[str, float | None]:
-        return dict(zip(self.estimate.names, map(finite_or_none, values.tolist()), strict=True))
+    @property
+    def p_values(self) -> dict[str, float | None]:
+        return self._by_name(self._tests.columns(0.95)["p_value"])
 
-    def summary(self) -> str:
+    def confidence_intervals(self, level: float = 0.95) -> dict[str, list[float | None]]:
+        return self._listed(self._tests.columns(level), "lower", "upper")
+
+    def ratios(self, level: float = 0.95) -> dict[str, list[float | None]]:
+        """The odds, rate or hazard ratio of each coefficient, followed by the ends of its interval."""
+        self._require_ratios()
+        return self._listed(self._tests.columns(level, has_ratios=True), "ratio", "ratio_lower", "ratio_upper")
+
+    def wald_tests(self) -> dict[str, dict[str, Any]]:
+        """By term: `chi2`, `df` and `p_value` of the test that all of its coefficients are zero."""
+        return self._tests.wald(self.estimate.names if self.link == NONLINEAR else self._coding.terms)
+
+    def covariance(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.estimate.covariance, self.estimate.names, self.estimate.names)
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """The coefficients with their errors, tests and intervals, and their ratios if the link has them."""
+        import pandas as pd
+
+        columns = self._tests.columns(level, bool(self.ratio_name))
+        return pd.DataFrame(columns, pd.Index(self.estimate.names, name="coefficient"))
+
+    def summary(self, level: float = 0.95, *, ratios: bool = False, wald: bool = False) -> Summary:
         """The coefficient table, as the `fit` command prints it."""
-        return summarise(self, self.estimate)
+        view = View(level, self._require_ratios() if ratios else None, self.wald_tests() if wald else None)
+        return summarise(self, self._tests, view)
 
     def __repr__(self) -> str:
         return f"<fitonce.Model {self.family}: {self.formula!r}, {self.rows:,} rows>"
 
-    def to_dict(self) -> dict[str, Any]:
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """What `fit --json` prints."""
         return {
             "coefficients": self.coefficients,
             "standard_errors": self.standard_errors,
+            "p_values": self.p_values,
+            "confidence_intervals": self.confidence_intervals(level),
+            "ratios": self.ratios(level) if self.ratio_name else None,
+            "wald_tests": self.wald_tests(),
             "aliased": self.estimate.names_where(self.estimate.is_aliased),
             "separated": self.estimate.names_where(self.estimate.is_separated),
             **{key: finite_or_none(value) for key, value in asdict(self.record()).items()},
         }
-
-    def scoring(self, data: object, unseen: str = "null") -> Scoring:
-        """Predictions batch by batch, for data larger than memory."""
-        is_plain = self.family.startswith(OWN) and self.link == "identity"  # The predictor is the prediction.
-        family = family_named("gaussian") if is_plain else self.definition()
-        return Scoring(self.layout, self.theta, family, open_source(data), unseen)
 
     def definition(self) -> Family:
         """The family, loss or nonlinear model that was fitted."""
@@ -76,38 +115,126 @@ class Model(Record):
                 f"This model needs the code of {self.family}, which no model file holds. "
                 "Give it with --family FILE.py:NAME, or as fitonce.load(path, family=...)."
             )
-        return self.own or family_named(self.family)
+        settings = self.link, self.power, self.dispersion, self.classes, bool(self.l1 or self.l2)
+        return self.own or configured(family_named(self.family), *settings)
 
-    def predict(self, data: object, *, unseen: str = "null") -> Floats:
-        """The mean of each row, offset included, in the input's order. NaN where a feature is missing.
+    def scoring(
+        self,
+        data: object,
+        unseen: str = "null",
+        *,
+        offset: bool = True,
+        interval: float | None = None,
+        keep: Names = (),
+    ) -> Scoring:
+        """Predictions batch by batch, for data larger than memory."""
+        is_plain = self.family.startswith(OWN) and self.link == "identity"  # The predictor is the prediction.
+        family = family_named("gaussian") if is_plain else self.definition()
+        layout = self.layout if offset else replace(self.layout, formula=replace(self.layout.formula, offset=None))
+        intervals = None
+        if interval is not None:
+            if self.link == NONLINEAR:
+                raise InputError("A nonlinear model's predictions have no intervals. Leave --interval out.")
+            intervals = Intervals.of(self.estimate, self._coding, self._tests.quantile(interval))
+        return Scoring(Scorer(layout, self.theta, family, unseen, intervals, listed(keep)), open_source(data))
 
-        A level that the fit never saw gives NaN too, with a warning. With `unseen="reference"` its term adds
-        nothing instead, and with `unseen="error"` it raises InputError.
+    def predict(self, data: object, *, unseen: str = "null", offset: bool = True) -> Floats:
+        """The mean of each row, in the input's order; for a multinomial model, [row, class].
+
+        NaN where a feature is missing. A level that the fit never saw gives NaN too, with a warning. With
+        `unseen="reference"` its term adds nothing instead, and with `unseen="error"` it raises InputError.
         """
-        scoring = self.scoring(data, unseen)
-        means = np.concatenate([np.zeros(0), *scoring.batches()])
-        for warning in scoring.warnings():
-            warnings.warn(warning, stacklevel=2)
+        scoring = self.scoring(data, unseen, offset=offset)
+        means = np.concatenate(list(scoring.batches()))
+        _warn(scoring)
         return means
+
+    def predict_table(self, data: object, **options: Any) -> pa.Table:
+        """What the `predict` command writes. The options are `unseen`, `offset`, `interval` and `keep`."""
+        scoring = self.scoring(data, **options)
+        table = pa.concat_tables(list(scoring.tables()), promote_options="permissive")
+        _warn(scoring)
+        return table
+
+    def examination(self, data: object, by: Names | None = None, where: str | None = None) -> Examination:
+        """An evaluation that is checked against the data's columns, and yet to be run."""
+        source, factors = open_source(data), None if by is None else listed(by)
+        return Examination.of(self.layout, self.theta, self.definition(), source, factors, where)
+
+    def evaluate(self, data: object, *, by: Names | None = None, where: str | None = None) -> Evaluation:
+        """How well it predicts these rows. `by` names the factors for actual against expected; by default its own."""
+        return self.examination(data, by, where).run()
+
+    def plot(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Draw the coefficients, and the learning curve, penalty path and held-out calibration that it has."""
+        from fitonce.pipeline.charts import draw_model
+
+        draw_model(self, self.estimate.names, self._tests.columns(level), level, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, atomically, for `fitonce.load`."""
         theta = np.zeros(self.layout.size) if self.link == NONLINEAR else self.theta
         model_file.write(path, self.record(), self.estimate, self.layout, theta)
 
+    def export(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """By the name's ending: .json for scoring elsewhere, .csv or .parquet for the table, .html for the summary."""
+        match export.format_of(path):
+            case "json":
+                export.write_scoring(path, self, self.layout, self.theta, self.coefficients)
+            case "html":
+                export.write_page(path, self.summary(level, ratios=bool(self.ratio_name), wald=True).html)
+            case _:
+                export.write_table(path, self.table(level))
+
+    @cached_property
+    def _coding(self) -> Coding:
+        return reported_coding(self.layout, bool(self.l1 or self.l2))
+
+    @cached_property
+    def _tests(self) -> Significance:
+        degrees = (self.observations or self.rows) - self.estimate.rank if self.has_dispersion else None
+        return Significance(self.estimate, self.clusters - 1 if self.clusters else degrees)
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a coefficient is, if the link makes it anything."""
+        if self.link == "log":
+            return {"binomial": "Risk ratio", "poisson": "Rate ratio", "negative-binomial": "Rate ratio"}.get(
+                self.family, "Ratio"
+            )
+        return {"logit": "Odds ratio", "cloglog": "Hazard ratio"}.get(self.link) if self.is_likelihood else None
+
+    def _require_ratios(self) -> str:
+        if not self.ratio_name:
+            raise InputError(f"Ratios need the link log, logit or cloglog, and this model's is {self.link}.")
+        return self.ratio_name
+
+    def _by_name(self, values: Floats) -> dict[str, float | None]:
+        return dict(zip(self.estimate.names, map(finite_or_none, values.tolist()), strict=True))
+
+    def _listed(self, columns: dict[str, Floats], *keys: str) -> dict[str, list[float | None]]:
+        rows = np.column_stack([columns[key] for key in keys]).tolist()
+        return {name: list(map(finite_or_none, row)) for name, row in zip(self.estimate.names, rows, strict=True)}
+
 
 def load(path: str | os.PathLike[str], family: str | Family | None = None) -> Model:
     """Read a model that `Model.save` or `fit --out` wrote. `family` is the loss or model of your own that it fitted."""
     record, estimate, layout, theta = model_file.read(path)
     own = None if family is None else chosen_family(family)
-    if own and (own.name, own.link) != (record.family, record.link):
+    if own and (own.name != record.family or (own.link != record.link and not record.is_likelihood)):
         raise InputError(f"{path} is a fit of {record.family} ({record.link}), not of {own.name} ({own.link}).")
     if isinstance(own, Nonlinear) and list(Tangents(own, layout.formula).start) != estimate.names:
         raise InputError(f"{own.name} now has other parameters than it had when {path} was fitted.")
     theta = estimate.centred if record.link == NONLINEAR else theta
-    return Model(**vars(record), estimate=estimate, layout=layout, theta=theta, own=own)
+    return Model(
+        **vars(record), estimate=estimate, layout=layout, theta=theta, own=None if record.is_likelihood else own
+    )
 
 
-def finite_or_none(value: Any) -> Any:
-    """JSON has no NaN."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _warn(scoring: Scoring) -> None:
+    for warning in scoring.warnings():
+        warnings.warn(warning, stacklevel=3)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.curvature import FullCurvature, equilibrated
+from fitonce.pipeline.lasso import lasso_minimum
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.storage.errors import InputError
 
@@ -27,11 +29,20 @@ class Step:
 
     local: Quadratic
     move: Floats
+    lasso: Floats | None = None  # The objective has Σ lassoⱼ·|θⱼ| too, which no quadratic holds.
 
     @property
     def decrement(self) -> float:
         """gᵀΦg. For Newton's step: twice the fall that the step promises."""
-        return -float(self.local.gradient @ self.move)
+        return -self.slope(self.local)
+
+    def slope(self, there: Quadratic) -> float:
+        """Along the move, with the lasso's mean slope over all of it."""
+        return float(there.gradient @ self.move) + self.rise(self.end)
+
+    def rise(self, theta: Floats) -> float:
+        """Of the lasso, from the point to θ."""
+        return 0.0 if self.lasso is None else float(self.lasso @ (np.abs(theta) - np.abs(self.local.point)))
 
     @property
     def end(self) -> Floats:
@@ -54,8 +65,13 @@ class Remembered(Generic[Value]):
         return self._recent[-1][1]
 
 
-def batch_rule(cost: Quadratic, free: Mask) -> Step:
-    """The paper's equation 2: θ(k) = θ(k−1) − Φₖ·∂C/∂θ(θ(k−1)), with Φₖ the inverse Hessian of the whole cost C."""
+def batch_rule(cost: Quadratic, free: Mask, lasso: Floats | None = None) -> Step:
+    """The paper's equation 2: θ(k) = θ(k−1) − Φₖ·∂C/∂θ(θ(k−1)), with Φₖ the inverse Hessian of the whole cost C.
+
+    That step leads to the minimum of the quadratic. With a lasso it leads to the minimum of both together.
+    """
+    if lasso is not None:
+        return Step(cost, lasso_minimum(cost, free, lasso) - cost.point, lasso)
     return Step(cost, -FullCurvature(cost.hessian, free).solve(cost.gradient))
 
 
@@ -75,8 +91,10 @@ def descend(
     is_done: Callable[[Step], bool],
     most_steps: int,
     rule: Callable[[Quadratic, Mask], Step] = batch_rule,
+    lasso: Floats | None = None,
 ) -> tuple[Step, bool]:
     """Minimise from the objective's value at a start. Returns the last step, not taken, and whether it was done."""
+    rule = rule if lasso is None else partial(batch_rule, lasso=lasso)
     step = rule(start, free)
     for _ in range(most_steps):
         if is_done(step):
@@ -96,7 +114,7 @@ def finite_start(objective: Objective, point: Floats, refuge: Floats) -> Quadrat
             return start
     raise InputError(
         "The loss overflows whatever the coefficients. Rescale columns with values above 1e150, and check that "
-        "the offset is on the scale of the link, as in --offset 'log(exposure)'."
+        "the offset is on the scale of the link, as in --offset 'log(exposure)', and that the link suits the response."
     )
 
 
@@ -105,13 +123,13 @@ def _search(objective: Objective, step: Step, may_stretch: bool) -> Quadratic | 
     if not 0 < decrement < np.inf:
         return None
     # A loss cannot fall below zero, so a step that promises far more than that is far too long.
-    length = min(1.0, 4 * abs(here.value) / decrement) or 1.0
+    length = min(1.0, 4 * (abs(here.value) - step.rise(0 * here.point)) / decrement) or 1.0
     for _ in range(_MOST_TRIALS):
         trial = objective(here.point + length * step.move)
-        fall = here.value - trial.value if trial.is_finite else -np.inf
+        fall = here.value - trial.value - step.rise(trial.point) if trial.is_finite else -np.inf
         is_lower = fall > 1e-4 * length * decrement
         if not is_lower and abs(fall) <= _ROUNDING * abs(here.value):  # The values cannot tell, but the slope can.
-            if trial.gradient @ step.move >= decrement:
+            if step.slope(trial) >= decrement:
                 return None
             is_lower = True
         if is_lower:

@@ -12,9 +12,11 @@ from functools import partial
 from typing import NamedTuple
 
 from fitonce.pipeline.budget import Budget
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.families.nonlinear import Nonlinear
-from fitonce.pipeline.formula import used_columns
+from fitonce.pipeline.formula import Formula, used_columns
 from fitonce.pipeline.gauss_newton.tangent import Tangents
+from fitonce.pipeline.held_rows import HELD_BYTES
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.problem import Problem
 from fitonce.storage.errors import InputError
@@ -63,15 +65,16 @@ class Footprint:
     lane: int
     travels: bool  # Whether tasks and results pass between processes, and so are in both for a while.
     stream: int = 0  # The windows of a stream that are at hand.
+    matrices: float = 1.0  # Times the usual ones, since some errors need sums of their own.
 
     def task(self, lanes: int, columns: Sequence[int]) -> int:
-        matrices = [8 * count**2 for count in columns]
+        matrices = [int(8 * self.matrices * count**2) for count in columns]
         own = self.block + lanes * self.lane + sum(self.samples) + _MATRICES_PER_TASK.of(matrices)
         return own + self.travels * (sum(self.samples) + _MATRICES_ON_THE_WAY * sum(matrices))
 
     def needed(self, tasks: int, lanes: int, columns: Sequence[int]) -> int:
         """With so many columns in each fit. The fits take turns, so only the largest one's working copies count."""
-        matrices = [8 * count**2 for count in columns]
+        matrices = [int(8 * self.matrices * count**2) for count in columns]
         held = self.stream + _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
         return held + max(tasks * self.task(lanes, columns), _MATRICES_TO_FINISH * max(matrices))
 
@@ -151,7 +154,8 @@ class Plan:
 def make_plan(problem: Problem, budget: Budget, sizes: Sizes) -> Plan:
     """For a fit with the budget to itself: fewer threads if that is what fits. Raises InputError if nothing does."""
     formula, room = problem.formula, Room(budget, sizes.footprint)
-    columns = 1 + len(formula.numeric_terms) + _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
+    columns = (1 + len(formula.numeric_terms)) * problem.cost.family.width
+    columns += _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
     if (need := room.needed(1, sizes.cuts.lanes, columns)) > budget.memory:
         kept = min(sizes.keep_rows, problem.rows) if any(sizes.footprint.samples) else 0
         raise _too_small(budget, need, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
@@ -161,14 +165,13 @@ def make_plan(problem: Problem, budget: Budget, sizes: Sizes) -> Plan:
 def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Sizes:
     """The budget only sets the default of `keep_rows`."""
     formula, rows = problem.formula, problem.rows
-    is_sampled = is_online and not problem.cost.family.is_quadratic
-    row_bytes = 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6)
+    is_sampled = is_online and problem.cost.keeps_rows
+    row_bytes = _row_bytes(formula, problem.cost)
     if keep_rows is None:
-        wanted = min(max(_SAMPLE_BYTES, _KEPT_PER_COLUMN * len(formula.numeric_terms) * row_bytes), 4 * _SAMPLE_BYTES)
         # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
         share = 48 if formula.categorical_terms else 32
-        affordable = (budget.memory - budget.baseline) // share if budget.is_stated else wanted
-        keep_rows = max(_LEAST_DEFAULT_KEEP_ROWS, min(wanted, affordable) // (row_bytes + _WORKING_BYTES // 4))
+        affordable = (budget.memory - budget.baseline) // share if budget.is_stated else math.inf
+        keep_rows = usual_keep_rows(formula, problem.cost, affordable)
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
     code_bytes = 12 if any(term.numeric for term in formula.categorical_terms) else 4
@@ -189,7 +192,9 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
     )
+    sample_bytes += min(HELD_BYTES, rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
     footprint = Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
+    footprint = replace(footprint, matrices=1.0 if problem.cost.errors == "model" else 1.25)
     if isinstance(stream := problem.chunks[0], StreamChunk):  # One window is fitted, and the next one gathered.
         cuts = Cuts(block_rows, WINDOW_CHUNKS * stream.piece_rows // _TASKS_PER_WINDOW, *[WINDOW_CHUNKS] * 2)
         footprint = replace(footprint, stream=2 * stream.window_bytes)
@@ -198,6 +203,17 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         block = block_bytes + min(block_rows, rows) * (2 * row_bytes + _GRADIENT_COPIES * gradient)
         footprint = replace(footprint, samples=(sample_bytes + kept * gradient,), block=block)
     return Sizes(keep_rows, cuts, footprint)
+
+
+def usual_keep_rows(formula: Formula, cost: Cost, most_bytes: float = math.inf) -> int:
+    row_bytes = _row_bytes(formula, cost)
+    wanted = min(max(_SAMPLE_BYTES, _KEPT_PER_COLUMN * len(formula.numeric_terms) * row_bytes), 4 * _SAMPLE_BYTES)
+    return max(_LEAST_DEFAULT_KEEP_ROWS, int(min(wanted, most_bytes)) // (row_bytes + _WORKING_BYTES // 4))
+
+
+def _row_bytes(formula: Formula, cost: Cost) -> int:
+    """Several predictors make a row's curvature a matrix, which is held in a few copies."""
+    return 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6 + 3 * (cost.family.width**2 - 1))
 
 
 def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:

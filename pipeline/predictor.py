@@ -3,91 +3,94 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.binder import Binder
+from fitonce.pipeline.design import Design
 from fitonce.pipeline.encoder import build_design
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.formula import Binder, used_columns
+from fitonce.pipeline.families.multinomial import Multinomial
+from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.frame import Cell, Frame
 from fitonce.pipeline.gauss_newton.tangent import outputs_of
+from fitonce.pipeline.intervals import Intervals
 from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.scan import Cursor, Executor, Task, one_blas_thread
 from fitonce.pipeline.unseen import check_policy
-from fitonce.storage.errors import InputError
-from fitonce.storage.source import Batch, Chunk, Kind, Meter, Source, open_bytes
+from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.source import Batch, Chunk, Meter, Source, open_bytes
 
 _BATCH_ROWS = 1 << 16
+_TASK_ROWS = 1 << 17
+_MOST_TASK_ROWS = 1 << 21  # A task's predictions are held whole, so longer chunks are scored as they are read.
 
 
-@dataclass
-class Scoring:
-    """One run of a model over a source. The counts are complete once `batches` is exhausted."""
+class Scored(NamedTuple):
+    table: pa.Table
+    incomplete_rows: int
+    unseen: Counter[str]  # Rows by term.
 
+
+@dataclass(frozen=True)
+class Scorer:
     layout: Layout
     theta: Floats
     family: Family
-    source: Source
     policy: str
-    rows: int = 0
-    incomplete_rows: int = 0
-    unseen: Counter[str] = field(default_factory=Counter)  # Rows by term.
-    meter: Meter = field(default_factory=Meter)
-    chunks: Sequence[Chunk] = field(init=False)
-
-    def __post_init__(self) -> None:
-        check_policy(self.policy)
-        binder = Binder(self.source)
-        for factor in self.layout.formula.features:
-            if binder.kind(factor.expression, factor.name) in (Kind.TEXT, Kind.TIME) and not factor.is_categorical:
-                raise _retyped(factor.name, self.source.name, was_text=False)
-        # A model with an intercept alone still needs the number of rows.
-        columns = used_columns(self.layout.formula.features) or next(iter(self.source.columns.values()))[:1]
-        self.chunks = self.source.chunks(columns)
+    intervals: Intervals | None = None
+    carried: Sequence[str] = ()  # Columns of the data that go along.
 
     @property
-    def memory(self) -> int:
-        """About how many bytes the batches take while they are read and scored."""
-        formula = self.layout.formula
-        row_bytes = 16 * (len(used_columns(formula.features)) + len(formula.terms) + 8)
-        return open_bytes(self.chunks) + _BATCH_ROWS * row_bytes
+    def names(self) -> list[str]:
+        """Of the columns that it computes."""
+        kinds = ["prediction", "lower", "upper"] if self.intervals else ["prediction"]
+        if isinstance(self.family, Multinomial):
+            return [f"{kind}[{label}]" for kind in kinds for label in self.family.classes]
+        return kinds
 
-    def batches(self) -> Iterator[Floats]:
-        """The means, in the source's order, with NaN where there is none."""
-        for chunk in self.chunks:
-            yield from map(self._score, chunk.read(_BATCH_ROWS, self.meter))
+    def score(self, batch: Batch) -> Scored:
+        formula, unseen = self.layout.formula, Counter[str]()
+        frame = Frame(batch.only(used_columns(formula.features)), formula.tolerated, formula.missing == "error")
+        values = np.full((len(self.names), batch.rows), np.nan)
+        if frame.rows:
+            design = self._design(frame, unseen)
+            with np.errstate(all="ignore"):
+                eta = self._predictor(frame, design)
+                ends = self.intervals.ends(self.family, design, eta) if self.intervals else ()
+                values[:, frame.places] = np.vstack([self.family.mean(eta), *ends])
+        columns = {name: _plain(batch.columns[name]) for name in self.carried}
+        columns |= {name: pa.array(row, from_pandas=True) for name, row in zip(self.names, values, strict=True)}
+        return Scored(pa.table(columns), batch.rows - frame.rows, unseen)
 
-    def _score(self, batch: Batch) -> Floats:
-        formula = self.layout.formula
-        frame = Frame(batch if formula.features else Batch({}, batch.rows, batch.file, batch.first_row))
-        self.rows += batch.rows
-        self.incomplete_rows += batch.rows - frame.rows
-        means = np.full(batch.rows, np.nan)
-        if not frame.rows:
-            return means
-        unseen_column = len(self.theta)
+    def _design(self, frame: Frame, unseen: Counter[str]) -> Design:
+        layout, unseen_column = self.layout, self.layout.columns
 
         def find(term: int, cells: Sequence[Cell]) -> Indices:
-            known = self.layout.cells[term]
-            for factor, old, new in zip(
-                formula.categorical_terms[term].categorical, next(iter(known)), cells[0], strict=True
-            ):
-                if isinstance(old, str) != isinstance(new, str):
-                    raise _retyped(factor.name, batch.file, was_text=isinstance(old, str))
-            return np.array([known.get(cell, unseen_column) for cell in cells], np.int32)
+            columns = np.array([layout.cells[term].get(cell, unseen_column) for cell in cells], np.int32)
+            if columns.max() == unseen_column:
+                layout.check_types(term, cells[int(columns.argmax())], frame.file)
+            return columns
 
-        design = build_design(frame, self.layout, find)
-        for term, codes in zip(formula.categorical_terms, design.codes, strict=True):
+        design = build_design(frame, layout, find)
+        for term, codes in zip(layout.formula.categorical_terms, design.codes, strict=True):
             if (is_unseen := codes == unseen_column).any():
-                self.unseen[term.name] += int(is_unseen.sum())
+                unseen[term.name] += int(is_unseen.sum())
                 if self.policy == "error":
                     row, (local_codes, cells) = int(is_unseen.argmax()), frame.cells(term.categorical)
                     raise InputError(
                         f"{term.name} is {':'.join(map(repr, cells[local_codes[row]]))} in {frame.place(row)}, a level "
                         "that the model never saw. Pass --unseen null or --unseen reference to go on."
                     )
+        return design
+
+    def _predictor(self, frame: Frame, design: Design) -> Floats:
+        formula = self.layout.formula
         if formula.categorical_terms:
-            eta = design.times(np.append(self.theta, np.nan if self.policy == "null" else 0.0))
+            eta = design.times(np.append(self.theta, [np.nan if self.policy == "null" else 0.0] * self.layout.width))
         else:
             eta = outputs_of(self.family, self.layout, self.theta, design)
         if formula.offset:
@@ -95,18 +98,100 @@ class Scoring:
             is_unexposed = (offset == -np.inf) & (self.family.extremes[0] is not None)
             frame.refuse(~np.isfinite(offset) & ~is_unexposed, formula.offset, offset, "An offset must be finite.")
             eta += offset
-        with np.errstate(over="ignore", invalid="ignore"):
-            means[slice(None) if frame.positions is None else frame.positions] = self.family.mean(eta)
-        return means
+        return eta
+
+
+@dataclass
+class Scoring:
+    """One run of a model over a source. The counts are complete once `tables` or `batches` is exhausted."""
+
+    scorer: Scorer
+    source: Source
+    rows: int = 0
+    incomplete_rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    meter: Meter = field(default_factory=Meter)
+    chunks: Sequence[Chunk] = field(init=False)
+
+    def __post_init__(self) -> None:
+        scorer, features = self.scorer, self.scorer.layout.formula.features
+        check_policy(scorer.policy)
+        Binder(self.source).check(features)
+        scalars = [scalar for scalars in self.source.columns.values() for scalar in scalars]
+        for name in scorer.carried:
+            if name not in scalars:
+                raise InputError(f"No column {name!r} in {self.source.name} to keep. {suggest(name, scalars)}")
+            if name in scorer.names:
+                raise InputError(f"The column {name!r} cannot be kept: the predictions have one of that name.")
+        # A model with an intercept alone still needs the number of rows.
+        self.chunks = self.source.chunks(list(dict.fromkeys([*used_columns(features), *scorer.carried])) or scalars[:1])
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes a task takes while its batches are read and scored."""
+        scorer, formula = self.scorer, self.scorer.layout.formula
+        output_bytes = 8 * len(scorer.names) + 32 * len(scorer.carried)
+        row_bytes = 16 * (len(used_columns(formula.features)) + len(formula.terms) * (3 if scorer.intervals else 1) + 8)
+        held_rows = max((task.rows for task in self._tasks()), default=0)
+        return open_bytes(self.chunks) + _BATCH_ROWS * row_bytes + 3 * max(held_rows, _BATCH_ROWS) * output_bytes
+
+    @property
+    def is_parallel(self) -> bool:
+        return len(self._tasks()) > 1
+
+    def tables(self, executor: Executor | None = None) -> Iterator[pa.Table]:
+        """In the source's order, with nulls where there is no prediction. There is at least one."""
+        for scored in self._scored(executor if self.is_parallel else None):
+            self.rows += len(scored.table)
+            self.incomplete_rows += scored.incomplete_rows
+            self.unseen += scored.unseen
+            yield scored.table
+        if not self.rows:
+            carried = dict.fromkeys(self.scorer.carried, pa.nulls(0))
+            yield pa.table(carried | dict.fromkeys(self.scorer.names, pa.nulls(0, pa.float64())))
+
+    def batches(self) -> Iterator[Floats]:
+        """The means alone, with NaN for null. For a multinomial model: [row, class]."""
+        names = [name for name in self.scorer.names if name.startswith("prediction")]
+        for table in self.tables():
+            means = np.column_stack([table[name].to_numpy() for name in names])
+            yield means if isinstance(self.scorer.family, Multinomial) else means[:, 0]
 
     def warnings(self) -> list[str]:
-        outcome = "no prediction" if self.policy == "null" else "nothing from that term, like a reference level"
+        is_null = self.scorer.policy == "null"
+        outcome = "no prediction" if is_null else "nothing from that term, like a reference level"
         return [
             f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
             for term, count in self.unseen.items()
         ] + self.meter.warnings(self.source.name)
 
+    def _tasks(self) -> list[Task]:
+        if any(chunk.rows > _MOST_TASK_ROWS for chunk in self.chunks):
+            return []
+        cursor = Cursor()
+        cursor.begin_round(self.chunks, np.inf, _TASK_ROWS)
+        return cursor.pending(self.chunks)
 
-def _retyped(name: str, file: str, was_text: bool) -> InputError:
-    before = "text" if was_text else "numbers"
-    return InputError(f"{name} held {before} when the model was fitted, but does not in {file}. Write it as {before}.")
+    def _scored(self, executor: Executor | None) -> Iterator[Scored]:
+        if not executor:
+            yield from _scores(self.scorer, self.chunks, self.meter)
+            return
+        for parts, meter in executor.map(_score_task, self.scorer, self._tasks()):
+            self.meter.bytes_read += meter.bytes_read
+            self.meter.absent_chunks += meter.absent_chunks
+            yield from parts
+
+
+def _scores(scorer: Scorer, chunks: Sequence[Chunk], meter: Meter) -> Iterator[Scored]:
+    for chunk in chunks:
+        yield from map(one_blas_thread(scorer.score), chunk.read(_BATCH_ROWS, meter))
+
+
+def _score_task(scorer: Scorer, task: Task) -> tuple[list[Scored], Meter]:
+    meter = Meter()
+    return list(_scores(scorer, task.chunks, meter)), meter
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Without a dictionary, in which files differ, and in buffers of its own."""
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else pa.concat_arrays([column])

@@ -1,45 +1,19 @@
 """What a solver is given, and what it hands back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.expected import Expected
-from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.source import ENDLESS, Chunk
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Σ wᵢ·(unit devianceᵢ / 2) + l2·‖θ‖²/2, with the intercept free."""
-
-    family: Family
-    l2: float
-
-    def penalty(self, size: int) -> Floats:
-        strength = np.full(size, self.l2, np.float64)
-        strength[0] = 0
-        return strength
-
-    @property
-    def can_separate(self) -> bool:
-        """Whether the infimum can lie at infinity."""
-        return self.l2 == 0 and (self.family.extremes != (None, None) or not self.family.is_likelihood)
-
-    def dispersion(self, statistic: float, degrees: int, tally: Tally) -> float:
-        """A statistic per degree of freedom, kept above rounding, so that distances can be measured in it."""
-        if not self.family.has_dispersion:
-            return 1.0
-        least = self.family.least_dispersion(tally.weight / tally.rows, tally.weighted_squares / tally.rows)
-        return max(statistic / max(degrees, 1), least)
 
 
 class NoModel(InputError):
@@ -52,6 +26,8 @@ class Problem:
     chunks: Sequence[Chunk]
     formula: Formula
     cost: Cost
+    pruned_rows: int = 0  # Of the chunks that the condition ruled out unread.
+    glanced_bytes: int = 0  # Read before the pass.
 
     @cached_property
     def rows(self) -> int:
@@ -66,12 +42,16 @@ class Problem:
         if not tally.rows:
             causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
             causes += [f"{tally.weightless:,} have zero weight or exposure"] if tally.weightless else []
-            raise NoModel(f"None of the {tally.dropped:,} rows of {self.name} can be used: {abridge(causes)}.")
+            causes += [f"{tally.unwanted:,} do not meet --where"] if tally.unwanted else []
+            causes += [f"{tally.held.count:,} are held out"] if tally.held.count else []
+            raise NoModel(f"None of the {tally.rows_read:,} rows of {self.name} can be used: {abridge(causes)}.")
         for extreme, counts in zip(self.cost.family.extremes, tally.cell_rows[1:], strict=True):
             if extreme is not None and counts[0] == tally.rows:
                 raise NoModel(
                     f"{self.formula.response.name} is {extreme:g} in all {tally.rows:,} usable rows of {self.name}, "
                     f"so no {self.cost.family.name} model has a finite fit. Check the response."
+                    + " It needs both classes."
+                    * self.cost.family.has_classes
                 )
 
 
@@ -95,11 +75,17 @@ class Solution:
     is_converged: bool
     is_separation_sure: bool = True  # False if some of it rests on the kept sample alone.
     reported: Quadratic | None = None  # The loss around another rule's estimate, if that is the answer asked for.
+    cost: Cost | None = None  # As it was minimised: with the α, the scales or the penalty that the fit settled on.
+    value_variance: float = 0.0  # Of the loss, where it is an estimate.
+    errors_doubt: float = 0.0  # The largest relative error that the sample leaves in a robust standard error.
+    clusters: int | None = None  # How many there are, once `expected.noise` is summed over them.
+    path: list[dict[str, Any]] = field(default_factory=list)  # The penalties that were tried.
+    curve: list[list[float]] = field(default_factory=list)  # [rows, mean deviance of each before it was learned]
 
     def reporting(self, theta: Floats, value: float) -> "Solution":
         """With θ as the answer, whose loss is `value`. Its gap is then its distance from this solution."""
         # Without a likelihood, the solvers' curvature is only a safe stand-in for the true one.
-        loss = replace(self.loss, hessian=self.expected.information) if self.expected.noise.size else self.loss
+        loss = replace(self.loss, hessian=self.expected.information) if self.expected.has_curved_rows else self.loss
         return replace(self, reported=replace(loss.at(theta), value=value))
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.design import Design
 from fitonce.pipeline.families.base import Terms
-from fitonce.pipeline.gram import ALL_ROWS, Gram
+from fitonce.pipeline.gram import ALL_ROWS, ClassGram, Gram
 from fitonce.pipeline.layout import padded, placed
 
 
@@ -60,12 +60,15 @@ class Quadratic:
         size = len(point)
         return Quadratic(point, moved.value, placed(moved.gradient, places, size), placed(moved.hessian, places, size))
 
-    def with_ridge(self, strength: Floats, intercept: float = 0.0) -> "Quadratic":
-        """This plus Σ strengthⱼ·θⱼ²/2, with θ₀ measured from `intercept`."""
+    def times(self, factor: float) -> "Quadratic":
+        return Quadratic(self.point, factor * self.value, factor * self.gradient, factor * self.hessian)
+
+    def with_ridge(self, strength: Floats, intercept: Floats | float = 0.0) -> "Quadratic":
+        """This plus Σ strengthⱼ·θⱼ²/2, with the intercepts measured from `intercept`."""
         if not strength.any():
             return self
         distance = self.point.copy()
-        distance[0] -= intercept
+        distance[: np.size(intercept)] -= intercept
         hessian = self.hessian.copy()
         hessian.flat[:: len(distance) + 1] += strength
         pull = strength * distance
@@ -78,7 +81,7 @@ class QuadraticSum:
     def __init__(self, usual: Floats | None) -> None:
         self._usual = usual
         self.value, self.gradient = 0.0, np.zeros(0)
-        self._gram: Gram | None = None
+        self._gram: Gram | ClassGram | None = None
 
     def add(self, design: Design, terms: Terms, size: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -90,7 +93,7 @@ class QuadraticSum:
 
     def add_curvature(self, design: Design, curvature: Floats, chosen: Indices = ALL_ROWS) -> None:
         """After the same block's linear part. `chosen` is as in Gram."""
-        self._gram = self._gram or Gram(len(design.dense) + 1)
+        self._gram = self._gram or design.new_gram()
         self._gram.add(design, curvature, len(self.gradient), self._usual, chosen)
 
     def around(self, point: Floats) -> Quadratic:

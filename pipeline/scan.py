@@ -36,6 +36,19 @@ class Executor(Protocol):
         """
 
 
+class InTurn:
+    """An executor that is the caller's own thread."""
+
+    def map(
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        at_once: int | None = None,
+    ) -> Iterator[Result]:
+        return (function(shared, item) for item in items)
+
+
 class OutOfTime(Exception):
     """A task met the deadline, and left rows unread. The solver's state does not include that task."""
 
@@ -63,6 +76,9 @@ class Observer:
     def estimated(self, layout: Layout, theta: Floats) -> None:
         """The solver has a new estimate."""
 
+    def validated(self, deviance: float) -> None:
+        """The mean deviance of the rows so far, each predicted before it was learned."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Observer, ()  # A worker in another process has nobody to tell.
 
@@ -84,6 +100,12 @@ class Scan:
     @property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
+
+    def tasks(self, rows: int) -> list["Task"]:
+        """All of it as one round, in tasks of at least so many rows."""
+        cursor = Cursor()
+        cursor.begin_round(self.chunks, self.rows, rows)
+        return cursor.pending(self.chunks)
 
     @property
     def pace(self) -> "Pace":

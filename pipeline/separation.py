@@ -7,13 +7,12 @@ followed them until the curvature is gone.
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.curvature import independent, is_positive_definite, relative_eigen
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import Step
-from fitonce.pipeline.problem import Cost
 from fitonce.pipeline.tally import Tally
 
-PUSH = 30.0  # A shift of η that stands for infinity: it leaves a mean within 1e-13 of its limit.
 _FLAT = 1e-16  # Curvature, as a share of what the rows have where none is fitted perfectly.
 
 
@@ -24,8 +23,8 @@ def pure_cells(cost: Cost, tally: Tally, layout: Layout) -> Floats:
 
 def basis(cost: Cost, layout: Layout, structure: Floats, pure: Floats) -> Mask:
     """Independent columns that span the design. Pure cells are preferred, so that each is one coordinate."""
-    if cost.l2:
-        return layout.free()
+    if cost.is_penalised:  # Only the differences of symmetric intercepts matter, so the first stays where it is.
+        return layout.free() & ((np.arange(layout.size) > 0) | (not cost.family.is_symmetric))
     order = np.argsort(pure == 0, kind="stable")
     return independent(structure, order[layout.free()[order]])
 

@@ -1,91 +1,88 @@
-"""A model as text for a statistician."""
+"""A model as text for a statistician, and as HTML for a notebook."""
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping
+from html import escape
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from fitonce.pipeline.estimate import Estimate
-from fitonce.pipeline.families import family_named
+from fitonce.pipeline.evaluation import Evaluation
 from fitonce.pipeline.record import USABLE_GAP, Record
-from fitonce.storage.errors import printable
+from fitonce.pipeline.significance import Significance
+from fitonce.pipeline.text import aligned, labelled, number
+from fitonce.storage.errors import abridge, printable
 
-_WIDTH = 110
 _EXACT = 1e-10  # A smaller estimated gap is rounding.
+_ERRORS = {"robust": "Robust (HC0)", "hc1": "Robust (HC1)"}
+
+Table = list[list[str]]
 
 
-def summarise(record: Record, estimate: Estimate) -> str:
-    is_likelihood = record.errors == "model"
-    has_dispersion = is_likelihood and family_named(record.family).has_dispersion
-    degrees = record.rows - int((~estimate.is_aliased).sum())
-    about = "About " if record.solver != "batch" and record.estimated_gap > _EXACT else ""
-    fit = f"{about}{_number(record.deviance, 7)} on {degrees:,} degrees of freedom"
-    if has_dispersion:
-        fit += f"; dispersion {_number(record.dispersion)}"
-    if not is_likelihood:
-        fit = f"{about}{_number(record.deviance / 2, 7)} in all. It is no likelihood, so the standard errors are robust"
-    if record.partial and np.isnan(record.deviance):
-        fit = "Unknown"
-    notes = [("Deviance" if is_likelihood else "Loss", fit), *(("Warning", warning) for warning in record.warnings)]
-    sections = [
-        labelled(heading(record)),
-        _table(estimate, degrees if has_dispersion else None),
-        labelled([*_references(record), *notes]),
-        verdict(record),
-    ]
-    return "\n\n".join(sections)
+class Summary(str):
+    """Text that a notebook shows as tables."""
+
+    html = ""
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(self)
+
+
+class View(NamedTuple):
+    """What to show beside the usual."""
+
+    level: float
+    ratio: str | None  # What the exponential of a coefficient is called.
+    wald: Mapping[str, Mapping[str, Any]] | None
+
+
+def summarise(record: Record, tests: Significance, view: View) -> Summary:
+    top, bottom = heading(record), _notes(record, tests)
+    tables = [_coefficients(tests, view), *filter(None, [_wald(view.wald) if view.wald else [], _path(record)])]
+    summary = Summary("\n\n".join([labelled(top), *map(aligned, tables), labelled(bottom), verdict(record)]))
+    above, below = (
+        "".join(f"<div><b>{label}:</b> {_html(text)}</div>" for label, text in end) for end in (top, bottom)
+    )
+    body = f"{above}{''.join(map(_html_table, tables))}{below}<p>{_html(verdict(record))}</p>"
+    summary.html = f'<div class="fitonce tex2jax_ignore mathjax_ignore">{body}</div>'  # A $ in a name is no formula.
+    return summary
 
 
 def heading(record: Record) -> list[tuple[str, str]]:
     """What was fitted, to how many rows."""
-    is_likelihood = record.errors == "model"
-    family = f"{record.family}, {record.link} link" if is_likelihood else record.family
-    event = f"models the probability that {record.event}" if is_likelihood else f"y is 1 where {record.event}"
-    rule = f"{record.solver}, with the scaling {record.scaling}" + f" and a gain of {record.gain:g}" * (
-        record.gain != 1
-    )
-    causes = [f"{column} missing in {count:,}" for column, count in record.missing.items()]
-    if record.rows_without_weight:
-        causes.append(f"zero weight or exposure in {record.rows_without_weight:,}")
-    dropped = f"; {record.rows_dropped:,} dropped ({', '.join(causes)})" if record.rows_dropped else ""
+    power = "" if record.power is None else f" with power {record.power:g}"
+    family = f"{record.family}{power}, {record.link} link" if record.is_likelihood else record.family
+    event = f"models the probability that {record.event}" if record.is_likelihood else f"y is 1 where {record.event}"
+    gain = f" and a gain of {record.gain:g}" * (record.gain != 1)
+    is_other_rule = record.solver == "stochastic" or record.scaling != "hessian"
+    clusters = f"Robust to {record.clusters:,} clusters of {record.errors[8:]}" if record.clusters else None
+    skipped = f", {record.files_skipped:,} skipped as seen before" if record.files_skipped else ""
     lines = {
         "Formula": record.formula,
         "Family": f"{family}; {event}" if record.event else family,
+        "Classes": abridge(record.classes, 20) + "; the first is the reference" * (not (record.l1 or record.l2))
+        if record.classes
+        else None,
         "Weights": record.weights,
+        "Frequency": record.frequency,
+        "Trials": record.trials,
         "Offset": record.offset,
-        "Penalty": f"L2, {record.l2:g}; the estimates are shrunk, so tests are approximate" if record.l2 else None,
-        "Solver": rule if record.solver == "stochastic" or record.scaling != "hessian" else None,
-        "Rows": f"{record.rows:,} used{dropped}",
+        "Where": record.where,
+        "Penalty": _penalty(record),
+        "Errors": clusters or _ERRORS.get(record.errors) if record.is_likelihood or clusters else None,
+        "Solver": f"{record.solver}, with the scaling {record.scaling}{gain}" if is_other_rule else None,
+        "Rows": _rows(record),
+        "Files": None if record.files_read is None else f"{record.files_read:,} read{skipped}",
     }
     return [(label, text) for label, text in lines.items() if text]
-
-
-def labelled(lines: Sequence[tuple[str, str]]) -> str:
-    return "\n".join(
-        textwrap.fill(
-            printable(text),
-            _WIDTH,
-            initial_indent=f"{label + ':':<11}",
-            subsequent_indent=" " * 11,
-            break_on_hyphens=False,
-        )
-        for label, text in lines
-    )
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table whose first column is set to the left and the others to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
-    )
 
 
 def verdict(record: Record) -> str:
     """One line on the passes made and the distance from the exact fit."""
     passes = f"{record.passes} pass{'es' * (record.passes != 1)} over the data in {record.seconds:.1f} s"
+    passes = passes if record.passes else "No data was read"
     if record.partial:
         gap = f"estimated gap {explain_gap(record.estimated_gap)}" if record.estimated_gap >= 0 else "gap unknown"
         return f"PARTIAL: stopped in pass {record.passes} after {record.seconds:.1f} s; {gap}."
@@ -106,35 +103,104 @@ def explain_gap(gap: float) -> str:
     return f"{gap:.2g}: about {distance} standard errors from the exact fit{judgement}"
 
 
-def _references(record: Record) -> list[tuple[str, str]]:
-    levels = ", ".join(f"{factor} = {level}" for factor, level in record.reference_levels.items())
-    return [("Reference", levels)] if levels else []
+def _penalty(record: Record) -> str | None:
+    strengths = " and ".join(f"{name}, {value:g}" for name, value in (("L1", record.l1), ("L2", record.l2)) if value)
+    manner = " on standardised columns" * record.standardize + ", chosen on the held-out rows" * bool(record.path)
+    return f"{strengths}{manner}; the estimates are shrunk, so tests are approximate" if strengths else None
 
 
-def _table(estimate: Estimate, degrees: int | None) -> str:
-    """With t statistics if the dispersion was estimated on some degrees of freedom, else z."""
-    values, errors = estimate.values, estimate.errors
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = values / errors
-    letter = "z" if degrees is None else "t"
-    tails = 2 * (special.ndtr(-np.abs(scores)) if degrees is None else special.stdtr(degrees, -np.abs(scores)))
-    margins = errors * (special.ndtri(0.975) if degrees is None else special.stdtrit(degrees, 0.975))
-    rows = [["", "Estimate", "Std. error", letter, f"P>|{letter}|", "[2.5%", "97.5%]"]]
+def _rows(record: Record) -> str:
+    causes = [f"{column} missing in {count:,}" for column, count in record.missing.items()]
+    if record.rows_without_weight:
+        causes.append(f"zero weight or exposure in {record.rows_without_weight:,}")
+    is_counted = record.observations is not None and record.observations != record.rows
+    parts = [f"{record.rows:,} used" + (f", which count as {record.observations:,.0f}" if is_counted else "")]
+    parts += [f"{record.rows_dropped:,} dropped ({', '.join(causes)})"] * bool(record.rows_dropped)
+    parts += [f"{record.rows_filtered:,} left out by the condition"] * bool(record.rows_filtered)
+    return "; ".join(parts + [f"{record.rows_held_out:,} held out"] * bool(record.rows_held_out))
+
+
+def _notes(record: Record, tests: Significance) -> list[tuple[str, str]]:
+    def estimated(value: float, error: float | None) -> str:
+        is_exact = record.solver == "batch" or record.estimated_gap <= _EXACT
+        return number(value, 7) + ("" if is_exact or not error else f" ± {number(error, 2).rstrip('.')}")
+
+    degrees = (record.observations or record.rows) - tests.estimate.rank
+    fit = f"{estimated(record.deviance, record.deviance_error)} on {degrees:,.0f} degrees of freedom"
+    fit += "" if record.null_deviance is None else f"; null deviance {number(record.null_deviance, 7)}"
+    if record.has_dispersion or record.family == "negative-binomial":
+        fit += f"; dispersion {number(record.dispersion)}"
+    if not record.is_likelihood:
+        loss = estimated(record.deviance / 2, (record.deviance_error or 0) / 2)
+        fit = f"{loss} in all. It is no likelihood, so the standard errors are robust"
+    lines = {
+        "Reference": ", ".join(f"{factor} = {level}" for factor, level in record.reference_levels.items()),
+        "Deviance" if record.is_likelihood else "Loss": "Unknown" if np.isnan(record.deviance) else fit,
+        "AIC": None if record.aic is None else estimated(record.aic, record.aic_error),
+    }
+    if record.evaluation:
+        held = Evaluation(**record.evaluation)
+        lines["Held out"] = f"{held.rows:,} rows judged: {held.measures()}"
+    return [(label, text) for label, text in lines.items() if text] + [("Warning", text) for text in record.warnings]
+
+
+def _coefficients(tests: Significance, view: View) -> Table:
+    estimate, columns = tests.estimate, tests.columns(view.level, bool(view.ratio))
+    letter, tail = "z" if tests.degrees is None else "t", 50 * (1 - view.level)
+    ends = ["ratio", "ratio_lower", "ratio_upper"] if view.ratio else ["lower", "upper"]
+    titles = ["Estimate", "Std. error", letter, f"P>|{letter}|", *filter(None, [view.ratio])]
+    rows = [["", *titles, f"[{tail:.4g}%", f"{100 - tail:.6g}%]"]]
     for position, name in enumerate(estimate.names):
-        value, margin, tail = values[position], margins[position], tails[position]
+        value, error, score, chance, lower, *_ = (column[position] for column in columns.values())
         if estimate.is_aliased[position]:
             cells = ["aliased"]
         elif estimate.is_separated[position]:
-            cells = [_number(value), "separated"]
-        elif np.isnan(margin):
-            cells = [_number(value), "unknown"]
+            cells = [number(value), "separated"]
+        elif np.isnan(lower):
+            cells = [number(value), "unknown"] if value or estimate.has_error[position] else ["0"]
         else:
-            score = f"{scores[position]:{'.2f' if abs(scores[position]) < 1e6 else '.2e'}}"
-            cells = [_number(value), _number(errors[position], 4), score, "<0.0001" if tail < 1e-4 else f"{tail:.4f}"]
-            cells += [_number(value - margin), _number(value + margin)]
-        rows.append([name, *cells, *[""] * (6 - len(cells))])
-    return aligned(rows)
+            cells = [
+                number(value),
+                number(error, 4),
+                f"{score:{'.2f' if abs(score) < 1e6 else '.2e'}}",
+                _chance(chance),
+            ]
+            cells += [number(columns[end][position]) for end in ends]
+        rows.append([name, *cells, *[""] * (len(rows[0]) - 1 - len(cells))])
+    return rows
 
 
-def _number(value: float, digits: int = 5) -> str:
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:#,.{digits}g}"
+def _wald(tests: Mapping[str, Mapping[str, Any]]) -> Table:
+    rows = [["Wald test of", "Coefficients", "Chi-square", "P-value"]]
+    for term, test in tests.items():
+        cells = ["unknown", ""] if test["chi2"] is None else [number(test["chi2"]), _chance(test["p_value"])]
+        rows.append([term, str(test["df"]), *cells])
+    return rows
+
+
+def _path(record: Record) -> Table:
+    rows = [["", "L1", "L2", "Not zero", "Held-out deviance", "Estimated gap"]]
+    for step in record.path:
+        deviance, gap = (np.nan if step[key] is None else step[key] for key in ("held_out_deviance", "estimated_gap"))
+        mark = "chosen" * ((step["l1"], step["l2"]) == (record.l1, record.l2))
+        rows.append([mark, f"{step['l1']:g}", f"{step['l2']:g}", str(step["nonzero"]), f"{deviance:.7g}", f"{gap:.1g}"])
+    return rows if record.path else []
+
+
+def _chance(value: float) -> str:
+    return "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def _html(text: str) -> str:
+    return escape(printable(text))
+
+
+def _html_table(rows: Table) -> str:
+    head = "".join(f"<th>{_html(cell)}</th>" for cell in rows[0])
+    body = "".join(
+        f'<tr><th style="text-align:left">{_html(name)}</th>'
+        + "".join(f'<td style="text-align:right;padding-left:1em">{_html(cell)}</td>' for cell in cells)
+        + "</tr>"
+        for name, *cells in rows[1:]
+    )
+    return f'<table style="margin:1em 0"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'

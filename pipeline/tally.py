@@ -1,14 +1,17 @@
 """What a pass counts on its way."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fitonce.pipeline import triangle
 from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.baseline import Baseline
 from fitonce.pipeline.compiler import compiled
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.held_rows import HeldRows
 from fitonce.pipeline.layout import Layout, padded, placed
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Meter
@@ -30,15 +33,37 @@ class Tally:
     cell_rows: list[Floats] = field(default_factory=lambda: [np.zeros(0)] * 3)
     # By column: how often a batch began or ended inside a run of the cell's rows.
     cuts: Floats = field(default_factory=lambda: np.zeros(0))
+    repeats: float = 0.0  # How many more observations there are than rows, by their frequencies.
+    unwanted: int = 0  # Rows that do not meet the condition.
+    held: HeldRows = field(default_factory=HeldRows)
+    baseline: Baseline = field(default_factory=Baseline)
+    moments: list[Floats] = field(default_factory=lambda: [np.zeros(0)] * 2)  # To standardise: Σw·x and Σw·x².
+    triangle: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    triangle_rows: int = 0  # It is of use only if it has them all.
+    ahead: list[float] = field(default_factory=lambda: [0.0, 0.0])  # The deviance and weight of rows not yet learned.
 
     @property
     def rows_read(self) -> int:
-        return self.rows + self.dropped
+        return self.rows + self.dropped + self.unwanted + self.held.count
 
-    def note_cuts(self, batch: Rows, size: int) -> None:
+    @property
+    def observations(self) -> float:
+        return self.rows + self.repeats
+
+    def deviations(self) -> Floats:
+        """Of the columns, weighted. A constant one has 1."""
+        means, squares = (sums / self.weight for sums in self.moments)
+        variances = squares - means * means
+        return np.sqrt(np.where(variances > 1e-12 * squares, variances, 1.0))
+
+    def note_ahead(self, loss: float, rows: Rows) -> None:
+        if np.isfinite(loss):
+            self.ahead = [self.ahead[0] + 2 * loss, self.ahead[1] + float(rows.weight.sum())]
+
+    def note_cuts(self, batch: Rows, layout: Layout) -> None:
         edges = (batch.design.codes[:, :_RUN_ROWS], batch.design.codes[:, -_RUN_ROWS:])
         runs = np.concatenate([edge[(edge == edge[:, :1]).all(axis=1), 0] for edge in edges])
-        self.cuts = padded(self.cuts, size) + np.bincount(runs, minlength=size)
+        self.cuts = padded(self.cuts, layout.size) + np.bincount(runs, minlength=layout.columns).repeat(layout.width)
 
     def cut_cells(self, size: int) -> Mask:
         """In data sorted by a level: the cells whose rows go on beyond a cut, of which one side alone was read."""
@@ -47,28 +72,63 @@ class Tally:
     def count(self, rows: Rows, family: Family, size: int) -> None:
         self.rows += len(rows)
         self.weight += float(rows.weight.sum())
+        self.repeats += 0.0 if rows.frequency is None else float(rows.frequency.sum()) - len(rows)
         if family.has_dispersion:
             self.weighted_squares += float(rows.weight @ np.square(rows.target))
         if family.extremes != (None, None):
             self._add_cell_rows(cell_rows(rows, family, size))
 
+    def describe(self, rows: Rows, family: Family, layout: Layout, has_moments: bool) -> None:
+        """The sums that no θ changes, so one pass is enough for them."""
+        if family.is_likelihood:
+            self.baseline = self.baseline.joined(Baseline.of(rows, family, bool(layout.formula.offset)), family)
+        if has_moments:
+            sums = [rows.design.transposed_times(rows.weight, layout.size, is_squared) for is_squared in (False, True)]
+            self.moments = _added(self.moments, sums)
+        if layout.qr == "maybe":
+            layout.qr = "yes" if triangle.is_delicate(rows.design) else "no"
+        if layout.qr == "yes" and triangle.is_possible(rows.design, layout.size):
+            self.triangle = triangle.with_rows(self.triangle, rows, layout.size)
+            self.triangle_rows += len(rows)
+
+    def times(self, factor: float) -> "Tally":
+        """As if each row had been seen so often."""
+        return replace(
+            self,
+            weight=factor * self.weight,
+            weighted_squares=factor * self.weighted_squares,
+            repeats=factor * self.observations - self.rows,
+            baseline=self.baseline.times(factor),
+            moments=[factor * sums for sums in self.moments],
+            triangle=np.sqrt(factor) * self.triangle,
+            ahead=[factor * sums for sums in self.ahead],
+        )
+
     def _add_cell_rows(self, counts: list[Floats]) -> None:
-        self.cell_rows = [padded(old, len(new)) + new for old, new in zip(self.cell_rows, counts, strict=True)]
+        self.cell_rows = _added(self.cell_rows, counts)
 
     def note_class(self, is_event: bool, label: str, place: str, response: str) -> None:
         known, known_place = self.classes.setdefault(is_event, (label, place))
         if known != label:
             raise InputError(
                 f"{response} is {label} in {place}, but {known} in {known_place}. A binomial target has two labels: "
-                f"choose the event, as in I({response} == {label}), or use a multinomial model."
+                f"choose the event, as in I({response} == {label}), or use --family multinomial."
             )
 
-    def merge(self, other: "Tally", places: Indices, layout: Layout) -> None:
+    def merge(self, other: "Tally", places: Indices, layout: Layout, family: Family) -> None:
         """Add a task's tally, whose columns are at `places` in the layout."""
         self.rows += other.rows
         self.dropped += other.dropped
         self.missing += other.missing
         self.weightless += other.weightless
+        self.repeats += other.repeats
+        self.unwanted += other.unwanted
+        self.held.merge(other.held)
+        self.baseline = self.baseline.joined(other.baseline, family)
+        self.ahead = [own + more for own, more in zip(self.ahead, other.ahead, strict=True)]
+        if other.triangle_rows:
+            self.triangle = triangle.stacked(self.triangle, triangle.renumbered(other.triangle, places, layout.size))
+            self.triangle_rows += other.triangle_rows
         self.weight += other.weight
         self.weighted_squares += other.weighted_squares
         self.meter.bytes_read += other.meter.bytes_read
@@ -76,16 +136,22 @@ class Tally:
         for is_event, (label, place) in other.classes.items():
             self.note_class(is_event, label, place, layout.formula.response.name)
         cuts, *counts = (
-            placed(padded(counts, len(places)), places, layout.size) for counts in (other.cuts, *other.cell_rows)
+            placed(padded(counts, len(places)), places, layout.size)
+            for counts in (other.cuts, *other.cell_rows, *other.moments)
         )
         self.cuts = padded(self.cuts, layout.size) + cuts
-        self._add_cell_rows(counts)
+        self._add_cell_rows(counts[:3])
+        self.moments = _added(self.moments, counts[3:])
 
     def pure_cells(self, layout: Layout) -> Floats:
         """By column: −1 or 1 for a cell whose targets are all at the low or the high extreme, else 0."""
         rows, low, high = (padded(counts, layout.size) for counts in self.cell_rows)
         signs: Floats = ((high == rows) * 1.0 - (low == rows)) * layout.indicators()
         return signs
+
+
+def _added(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
+    return [padded(old, len(new)) + new for old, new in zip(earlier, later, strict=True)]
 
 
 def cell_rows(rows: Rows, family: Family, size: int) -> list[Floats]:

@@ -1,23 +1,34 @@
 """From a solution to a model, with every doubt about it in words."""
 
 import math
+from typing import Any
 
+from fitonce.pipeline import judging
+from fitonce.pipeline.cost import Cost
+from fitonce.pipeline.evaluation import Evaluation
+from fitonce.pipeline.families.glm import Glm, Totals
+from fitonce.pipeline.families.multinomial import Multinomial
+from fitonce.pipeline.families.negative_binomial import LEAST_ALPHA, NegativeBinomial
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.families.own import OWN
+from fitonce.pipeline.families.tweedie import Tweedie
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
-from fitonce.pipeline.problem import Problem, Solution
-from fitonce.pipeline.record import USABLE_GAP
+from fitonce.pipeline.problem import NoModel, Problem, Solution
+from fitonce.pipeline.record import USABLE_GAP, finite_or_none
 from fitonce.storage.errors import abridge
 
 _MENDS = {
     "online": " Allow more --passes, raise --keep-rows, or use --solver batch.",
     "stream": " Raise --keep-rows, or send the rows in a random order.",
     "stochastic": " One example at a time needs many rows in a random order; --solver online does not.",
+    "state": " Fit the state anew with a larger --keep-rows.",
     "batch": "",
 }
+_DOUBTFUL_ERRORS = 0.02
+_FEW_CLUSTERS = 30
 
 
 def write_up(
@@ -25,19 +36,27 @@ def write_up(
 ) -> Model:
     """`limit` names what stopped the solver early, if anything did."""
     problem, tally, estimate, is_online = fit.problem, solution.tally, inference.estimate, fit.solver != "batch"
-    formula, family, event = problem.formula, problem.cost.family, tally.classes.get(True)
+    formula, cost, event = problem.formula, solution.cost or problem.cost, tally.classes.get(True)
+    family, rows = cost.family, fit.earlier_rows + problem.rows
     # The exact fits of n and of all N rows are N/n − 1 apart, in expectation, if the n are like the rest.
-    shortness = 1.0 if problem.is_stream else problem.rows / tally.rows_read
+    shortness = 1.0 if problem.is_stream else rows / tally.rows_read
     gap = inference.estimated_gap * shortness + (shortness - 1)
-    doubts = [_stopped(limit, solution, problem.rows, passes)] if limit else _shortfalls(fit, solution, gap, passes)
-    is_nonlinear, loss = isinstance(family, Nonlinear), solution.answer.value
+    doubts = [_stopped(limit, solution, rows, passes)] if limit else _shortfalls(fit, solution, gap, passes)
+    is_nonlinear, evaluation = isinstance(family, Nonlinear), _held_out(solution, inference, cost)
+    doubts += _other_doubts(solution, cost, evaluation)
+    roles = {role: getattr(formula, role) for role in ("weights", "offset", "frequency", "trials", "where")}
+    errors = "robust" if cost.errors == "model" and not family.is_likelihood else cost.errors
     return Model(
         formula=formula.text,
         family=family.name,
         link=family.link,
-        weights=formula.weights.name if formula.weights else None,
-        offset=formula.offset.name if formula.offset else None,
-        l2=problem.cost.l2,
+        power=family.power if type(family) is Tweedie else None,
+        classes=list(family.classes) if isinstance(family, Multinomial) else [],
+        **{role: factor and factor.name for role, factor in roles.items()},
+        holdout=formula.holdout.text if formula.holdout else None,
+        l1=cost.l1,
+        l2=cost.l2,
+        standardize=cost.is_standardised,
         solver=fit.solver,
         seed=fit.seed if is_online else None,
         keep_rows=fit.keep_rows if is_online else None,
@@ -47,10 +66,18 @@ def write_up(
         rows_dropped=tally.dropped,
         missing=dict(tally.missing),
         rows_without_weight=tally.weightless,
-        deviance=0.0 if loss < 0 else 2 * loss,
-        dispersion=inference.dispersion,
+        observations=float(tally.observations),
+        rows_filtered=tally.unwanted + problem.pruned_rows,
+        rows_held_out=tally.held.count,
+        deviance=inference.deviance,
+        dispersion=float(family.alpha) if isinstance(family, NegativeBinomial) else inference.dispersion,
+        **_criteria(solution, inference, cost),
+        clusters=solution.clusters,
+        evaluation=evaluation.to_dict() if evaluation else None,
+        path=solution.path,
+        learning_curve=solution.curve,
         passes=passes,
-        bytes_read=bytes_read,
+        bytes_read=bytes_read + problem.glanced_bytes,
         seconds=seconds,
         estimated_gap=gap,
         converged=solution.is_converged and not (estimate.is_separated | estimate.is_aliased).all(),
@@ -59,15 +86,66 @@ def write_up(
         estimate=estimate,
         scaling=fit.scaling,
         gain=fit.gain,
-        errors="model" if family.is_likelihood else "robust",
+        errors=f"cluster:{formula.clusters.name}" if formula.clusters else errors,
         layout=Layout.uncentred(formula) if is_nonlinear else solution.layout,
         theta=estimate.centred if is_nonlinear else inference.theta,
         own=family if family.name.startswith(OWN) else None,
     )
 
 
+def _criteria(solution: Solution, inference: Inference, cost: Cost) -> dict[str, Any]:
+    """The null deviance, the log-likelihood and AIC as R has them, and the errors that one pass leaves."""
+    tally, family, deviance, rank = solution.tally, cost.family, inference.deviance, inference.estimate.rank
+    # The sample's noise in the loss itself, and what the loss may lack because θ is not quite at its minimum.
+    error = math.hypot(2 * math.sqrt(solution.value_variance), inference.estimated_gap * rank * inference.dispersion)
+    facts = {"deviance_error": error}
+    if family.is_likelihood and math.isclose(tally.baseline.weight, tally.weight, rel_tol=1e-6):
+
+        def log_likelihood(deviance: float) -> float:
+            if not isinstance(family, Glm):
+                return -deviance / 2
+            totals = Totals(deviance, tally.observations, tally.weight, tally.baseline.likelihood_constant(family))
+            return family.log_likelihood(totals) if deviance > 0 or not family.has_dispersion else math.inf
+
+        facts["null_deviance"] = tally.baseline.null_deviance(family, solution.layout.formula.has_intercept)
+        facts["log_likelihood"] = best = log_likelihood(deviance)
+        if not cost.l2:  # Shrunk coefficients are no whole degrees of freedom.
+            facts["aic"] = 2 * (rank + (family.has_dispersion or bool(cost.alpha))) - 2 * best
+            facts["aic_error"] = 2 * abs(log_likelihood(deviance + error) - best)
+    return {key: finite_or_none(float(value)) for key, value in facts.items()}
+
+
+def _held_out(solution: Solution, inference: Inference, cost: Cost) -> Evaluation | None:
+    layout, held = solution.layout, solution.tally.held
+    if not held.tables:
+        return None
+    trial = judging.Trial(layout, inference.theta, cost.family, judging.usual_factors(layout))
+    try:
+        return judging.evaluate(trial, judging.held_scan(held, layout.formula), "the held-out rows")
+    except NoModel:
+        return None
+
+
+def _other_doubts(solution: Solution, cost: Cost, evaluation: Evaluation | None) -> list[str]:
+    warnings = [f"Held out: {warning}" for warning in evaluation.warnings] if evaluation else []
+    if solution.layout.formula.holdout and not evaluation:
+        warnings.append("No usable row was held out, so the model was not judged. Check --holdout.")
+    if solution.errors_doubt > _DOUBTFUL_ERRORS:
+        warnings.append(f"The robust errors may be {solution.errors_doubt:.0%} off. Raise --keep-rows or --passes.")
+    if cost.errors == "cluster" and not solution.clusters:
+        warnings.append("The pass for cluster-robust errors was not made, so the standard errors are unknown.")
+    elif solution.clusters and solution.clusters < _FEW_CLUSTERS:
+        warnings.append(f"Errors from just {solution.clusters} cluster(s) tend to be too small, or are unknown.")
+    if cost.alpha and cost.alpha <= LEAST_ALPHA:
+        warnings.append("The counts vary no more than Poisson's, so the dispersion is at its lower bound.")
+    if len(path := solution.path) > 1 and (path[-1]["l1"], path[-1]["l2"]) == (cost.l1, cost.l2):
+        warnings.append("The weakest penalty did best on the held-out rows, so a weaker one, or none, may do better.")
+    return warnings
+
+
 def _warnings(problem: Problem, solution: Solution, inference: Inference) -> list[str]:
     warnings, estimate = solution.tally.meter.warnings(problem.name), inference.estimate
+    warnings += inference.reporter.coding.warnings
     if estimate.is_aliased.any():
         warnings.append(
             f"Collinear with earlier columns, so left out (aliased): "
@@ -88,7 +166,7 @@ def _warnings(problem: Problem, solution: Solution, inference: Inference) -> lis
         )
     if not solution.is_separation_sure:
         warnings.append("Some of this separation was seen in the kept sample alone. --solver batch makes sure.")
-    if problem.cost.family.has_dispersion and solution.tally.rows <= (~estimate.is_aliased).sum():
+    if problem.cost.family.has_dispersion and solution.tally.observations <= estimate.rank:
         warnings.append("There are no more rows than coefficients, so the standard errors are unknown.")
     return warnings
 
@@ -97,9 +175,12 @@ def _shortfalls(fit: Fit, solution: Solution, gap: float, passes: int) -> list[s
     warnings = []
     if not solution.is_converged:
         mend = "A penalty such as --l2 1" if fit.scaling == "hessian" else "--scaling hessian"
+        if not fit.problem.cost.family.is_convex and isinstance(fit.problem.cost.family, Glm):
+            mend = "The best fit may lie at the edge of the means that this link allows. The default link"
         warnings.append(f"The solver did not converge in {passes} passes. {mend} may help.")
     if not gap <= USABLE_GAP:
-        mend = _MENDS["stream" if fit.problem.is_stream and fit.solver == "online" else fit.solver]
+        is_stream = fit.problem.is_stream and fit.solver == "online"
+        mend = _MENDS["state" if fit.earlier else "stream" if is_stream else fit.solver]
         warnings.append(
             f"The estimated gap is {gap:.2g}, above {USABLE_GAP}: these coefficients are not yet "
             f"those of the exact fit.{mend}"

@@ -31,6 +31,7 @@ class Location:
     filesystem: fsspec.AbstractFileSystem
     path: str
     is_glob: bool
+    skipped: frozenset[str] = frozenset()  # Files that a reader leaves unopened.
 
     @property
     def is_local(self) -> bool:

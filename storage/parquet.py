@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import cachetools
 import fsspec
@@ -124,6 +125,21 @@ class ParquetChunk:
     def is_visible(self) -> bool:
         return bool(self.source.filesystem.exists(self.file))
 
+    def bounds(self, column: str) -> tuple[Any, Any] | None:
+        if column in self.source.keys:
+            value = self.source.keys[column].as_py()
+            return None if value is None else (value, value)
+        footer = _footer(self.source)
+        if len(leaves := _leaves(footer.schema, {column})) != 1:
+            return None
+        found = [footer.row_group(group).column(leaves[0]).statistics for group in self.groups]
+        if not all(each and each.has_min_max for each in found):
+            return None
+        try:
+            return min(each.min for each in found), max(each.max for each in found)
+        except (ValueError, OverflowError, pa.ArrowException):  # Python has no such date, or it is no text.
+            return None
+
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
         done = 0
         with reading(self.file), self.source.open() as stream:
@@ -200,6 +216,7 @@ class ParquetSource:
         files = [
             _File(path, stamp.size, opening, location.filesystem, location.is_local, keys)
             for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), root), strict=True)
+            if path not in location.skipped
         ]
         for file, footer in zip(files, _footers(files), strict=True):
             self._add(file, footer, is_only=len(files) == 1)

@@ -1,9 +1,9 @@
 """What every format offers: named columns, in chunks that can be read anywhere."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,15 @@ class Batch:
     first_row: int
     offsets: NDArray[np.intp] | None = None  # Of each row from `first_row`, unless they are consecutive.
 
+    def only(self, names: Collection[str]) -> "Batch":
+        return replace(self, columns={name: column for name, column in self.columns.items() if name in names})
+
+    def take(self, rows: NDArray[np.intp]) -> "Batch":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(
+            self, columns=columns, rows=len(rows), offsets=rows if self.offsets is None else self.offsets[rows]
+        )
+
 
 @dataclass
 class Meter:
@@ -86,6 +95,9 @@ class Chunk(Protocol):
 
     def is_visible(self) -> bool:
         """Whether this process can see the file."""
+
+    def bounds(self, column: str) -> tuple[Any, Any] | None:
+        """The least and the greatest value that is not missing, if the metadata tells."""
 
 
 class Source(Protocol):

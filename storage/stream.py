@@ -21,6 +21,7 @@ from fitonce.storage.units import MIB
 WINDOW_CHUNKS = 16  # Those of a window are at hand together, and can be mixed.
 _CHUNK_BYTES = 2 * MIB
 _MOST_CHUNK_ROWS = 1 << 14
+_PREVIEW_ROWS = 1 << 15
 
 Ending = Literal["end", "rows", "time", "interrupt", "cut"]
 
@@ -39,6 +40,7 @@ class StreamSource:
         self._batches = piped_batches(lambda: self.deadline) if batches is None else batches
         self._schemas, self._schema = Schemas(), None
         self._rest: pa.Table | None = None
+        self._ahead: pa.Table | None = None  # A batch that a preview took, but could not join to the rest.
         self._count = self._rows = 0
         self._untyped: list[str] = []  # The formula took these for numbers.
 
@@ -58,6 +60,21 @@ class StreamSource:
     def chunks(self, columns: Sequence[str]) -> list["StreamChunk"]:
         self._untyped = [name for name in columns if self.kind(name) is Kind.EMPTY]
         return [StreamChunk(self, tuple(columns), self.name)]
+
+    def preview(self, names: Sequence[str]) -> TableChunk:
+        """Its first rows, which are still to come."""
+        while self._rest and len(self._rest) < min(_PREVIEW_ROWS, self.most_rows) and not self._ahead:
+            first = self._rest.take(pa.arange(0, len(self._rest)))  # A producer may fill the same buffers again.
+            if not self._pull():
+                self._rest = first
+                break
+            try:
+                self._rest = pa.concat_tables([first, self._rest], promote_options="permissive")
+            except pa.ArrowException:
+                self._rest, self._ahead = first, self._rest
+        assert self._rest
+        table = self._rest.slice(0, min(_PREVIEW_ROWS, self.most_rows))
+        return TableChunk(table, 0, tuple(self._schemas.column(name) for name in names), self.name)
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[TableChunk]:
         """Tables of so many rows, but for the last, which share no memory with the batches."""
@@ -80,7 +97,7 @@ class StreamSource:
 
     def _pull(self) -> bool:
         """Wait for the next batch with rows, or note why there is none."""
-        self._rest = None
+        self._rest, self._ahead = self._ahead, None
         while not self.ending and not self._rest:
             try:
                 with self.waiting() if self.waiting else nullcontext():
@@ -140,6 +157,9 @@ class StreamChunk:
 
     def is_visible(self) -> bool:
         return True
+
+    def bounds(self, column: str) -> None:
+        return None
 
     def windows(self) -> Iterator[list[TableChunk]]:
         pieces = self.source.pieces(self.columns, self.piece_rows)

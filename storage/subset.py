@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class _Part:
     def is_visible(self) -> bool:
         return self.whole.is_visible()
 
+    def bounds(self, column: str) -> tuple[Any, Any] | None:
+        return self.whole.bounds(column)
+
 
 @dataclass(frozen=True)
 class _Head(_Part):
@@ -55,8 +59,7 @@ class _Tenths(_Part):
             is_held = (place == (ten * 2_654_435_761 >> 16) % _ONE_IN) & (ten < last)
             done += batch.rows
             if len(chosen := np.flatnonzero(is_held == self.is_held)):
-                columns = {name: column.take(chosen) for name, column in batch.columns.items()}
-                yield replace(batch, columns=columns, rows=len(chosen), offsets=chosen)
+                yield batch.take(chosen)
 
 
 @dataclass(frozen=True)

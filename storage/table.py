@@ -1,4 +1,4 @@
-"""Tables that are already in memory: Arrow, pandas, Polars."""
+"""Tables that are already in memory: Arrow, pandas, Polars, and the results of DuckDB."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,6 +32,9 @@ class TableChunk:
     def is_visible(self) -> bool:
         return True
 
+    def bounds(self, column: str) -> None:
+        return None
+
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
         size = even_batch_rows(self.rows, batch_rows)
         meter.bytes_read += self.table.nbytes
@@ -48,10 +51,8 @@ class TableChunk:
 class TableSource:
     """Anything that Arrow can view as a table."""
 
-    name = _NAME
-
-    def __init__(self, data: Any, chunk_rows: int | None = None) -> None:
-        self._table, self._chunk_rows = as_table(data), chunk_rows
+    def __init__(self, data: Any, chunk_rows: int | None = None, name: str = _NAME) -> None:
+        self._table, self._chunk_rows, self.name = as_table(data), chunk_rows, name
         self._schemas = Schemas()
         self._schemas.add(self.name, self._table.schema)
 
@@ -69,12 +70,17 @@ class TableSource:
         wanted = tuple(self._schemas.column(name) for name in columns)
         table = self._table.select(list(dict.fromkeys(column.stored for column in wanted)))
         size = self._chunk_rows or max(1024, least_chunk_rows(table.num_rows))
-        return [TableChunk(table.slice(start, size), start, wanted) for start in range(0, table.num_rows, size)]
+        starts = range(0, table.num_rows, size)
+        return [TableChunk(table.slice(start, size), start, wanted, self.name) for start in starts]
 
 
 def as_table(data: Any) -> pa.Table:
     pandas = sys.modules.get("pandas")
     try:
+        if type(data).__name__ == "LazyFrame":
+            data = data.collect()
+        elif type(data).__name__ == "DuckDBPyConnection":  # What `execute` returns.
+            data = data.to_arrow_table() if hasattr(data, "to_arrow_table") else data.fetch_arrow_table()
         if pandas and isinstance(data, pandas.DataFrame):
             arrays = [_from_pandas(column) for _, column in data.items()]
             data = pa.Table.from_arrays(arrays, names=[str(name) for name in data.columns])
@@ -82,7 +88,7 @@ def as_table(data: Any) -> pa.Table:
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Cannot use this {type(data).__name__} as data ({error}). "
-            "Give a path, an Arrow, pandas or Polars table, or an iterator of such tables."
+            "Give a path, an Arrow, pandas, Polars, Dask or DuckDB table, or an iterator of such tables."
         ) from error
     if not table.num_columns:
         raise InputError("The table has no columns.")

@@ -125,6 +125,9 @@ class ZarrChunk:
     def is_visible(self) -> bool:
         return bool(self.location.filesystem.exists(self.location.path))
 
+    def bounds(self, column: str) -> None:
+        return None
+
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
         if self.location.is_local and can_run_inline():  # A remote file system belongs to Zarr's own loop.
             with inline_runner() as runner:

@@ -8,6 +8,8 @@ from hypothesis import settings
 from nights import Night
 from threadpoolctl import threadpool_limits
 
+from fitonce.jobs.cli import main
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -25,6 +27,18 @@ def night(tmp_path, monkeypatch):
     monkeypatch.setenv("FITONCE_HOME", str(tmp_path / "home"))
     with Night(tmp_path) as night:
         yield night
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command in this process and in tmp_path. It gives the exit status, the output and the error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ import statsmodels.api as sm
 from scipy import optimize, sparse
 from statsmodels.tools.numdiff import approx_fprime, approx_fprime_cs
 
+import fitonce
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 FAMILIES = {
     "gaussian": sm.families.Gaussian(),
@@ -68,6 +70,25 @@ def exact_fit(frame, formula, family="gaussian", weights=None, offset=None, l2=0
     return Reference(
         pd.Series(coefficients, names), pd.DataFrame(covariance, names, names), means, deviance, dispersion
     )
+
+
+def from_statsmodels(result, names=None):
+    names = list(names or result.params.index)
+    covariance = pd.DataFrame(np.asarray(result.cov_params())[: len(names), : len(names)], names, names)
+    return Reference(pd.Series(np.ravel(result.params, "F")[: len(names)], names), covariance, None, np.nan, np.nan)
+
+
+def both_solvers(data, formula, rows, **options):
+    """The batch fit, and that of one pass which keeps a tenth of the rows, each with the gap that it must reach."""
+    online = fitonce.fit(data, formula, passes=1, keep_rows=rows // 10, **options)
+    return [(fitonce.fit(data, formula, solver="batch", **options), 1e-6), (online, 0.01)]
+
+
+def assert_fits(expected, fits):
+    for model, gap in fits:
+        assert expected.gap(model) <= gap, model.solver
+        assert expected.worst_error(model) <= 0.01, model.solver
+        assert model.is_usable, model.warnings
 
 
 def _unpenalised(x, y, family, weight, shift, _):

@@ -25,7 +25,7 @@ def survey(jobs: list[JobSpec], planner: Planner) -> dict[str, Planned | InputEr
         if (job := by_name.get(name)) is None:
             continue
         earlier = [by_name[other] for other in job.after if other in by_name]
-        is_pending = any(other.feeds(job.data) for other in earlier)
+        is_pending = any(other.supplies(job) for other in earlier)
         try:
             is_plannable = not is_pending and all(isinstance(found[other.name], Planned) for other in earlier)
             found[name] = planner.plan(job) if is_plannable else None

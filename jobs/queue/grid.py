@@ -10,7 +10,7 @@ from typing import Any
 from fitonce.storage.errors import InputError, suggest
 
 _MOST_JOBS = 1000
-_TEMPLATES = ("name", "data", "model", "out", "plot")
+_TEMPLATES = ("name", "data", "model", "out", "plot", "state", "new_state", "like")
 _PLAIN = re.compile(r"[\w+-][\w.+-]{0,39}")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
@@ -42,7 +42,7 @@ def _labels(values: list[Any]) -> list[str]:
 def _fill(key: str, template: str, labels: dict[str, str]) -> str:
     text = _PLACEHOLDER.sub(lambda found: labels[found[1]], template)
     lacking = "".join(f"-{name}={label}" for name, label in labels.items() if f"{{{name}}}" not in template)
-    if key in ("out", "plot"):
+    if key in ("out", "plot", "state", "new_state"):
         suffix = "" if "}" in (suffix := os.path.splitext(template)[1]) else suffix
         return text.removesuffix(suffix) + lacking + suffix
     return text + lacking * (key == "name")

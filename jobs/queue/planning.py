@@ -2,8 +2,9 @@
 
 import os
 from bisect import bisect
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,16 +12,22 @@ from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import Fingerprint, History, Past, digest, file_stamp
-from fitonce.jobs.queue.projection import SUNDRIES, Planned, Projector
+from fitonce.jobs.queue.projection import CHART_BYTES, Planned, Projector
 from fitonce.jobs.queue.settings import BudgetSpec, JobSpec
+from fitonce.jobs.states import Update, check_mergeable
+from fitonce.pipeline import state_file
+from fitonce.pipeline.judging import Examination
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.levels import Forecast, forecast_columns
-from fitonce.pipeline.model import load
-from fitonce.pipeline.predictor import Scoring
+from fitonce.pipeline.model import Model, load
+from fitonce.pipeline.predictor import Scorer, Scoring
+from fitonce.pipeline.state_file import Knowledge
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
+from fitonce.storage.location import locate
 from fitonce.storage.remembered import Remembered
+from fitonce.storage.units import MIB
 
 _GIVEN = ("threads", "time", "memory")
 
@@ -38,7 +45,10 @@ class Planner:
     def plan(self, spec: JobSpec, too_few_columns: int = 0) -> Planned:
         """Raises InputError if the job can never run. Plan a model's fit before a prediction that waits for it."""
         try:
-            planned = self._prediction(spec) if spec.kind == "predict" else self._fit(spec, too_few_columns)
+            if spec.kind == "merge":
+                planned = self._merge(spec)
+            else:
+                planned = self._scoring(spec) if spec.model else self._fit(spec, too_few_columns)
         except InputError:
             raise
         except Exception as error:  # Whatever it is, the other jobs go on.
@@ -47,17 +57,36 @@ class Planner:
         return planned
 
     def _fit(self, spec: JobSpec, too_few_columns: int) -> Planned:
-        options = Options(**spec.options)
-        job = Job(spec.data, spec.formula, options, self._open)
+        options, update = Options(**spec.options), None
+        look: Callable[[], str]
+        if options.state:
+            start = state_file.read(spec.states[0]) if spec.states else spec.formula
+            update, look = Update(spec.data, start, options), partial(_listing, spec.data)
+            job, files = update.job, update.files
+        else:
+            job = Job(spec.data, spec.formula, options, self._open)
+            look, files = job.source.fingerprint, job.files
         for output in spec.outputs:
-            check_destination(output, inputs=[chunk.file for chunk in job.problem.chunks])
+            check_destination(output, inputs=files)
         # What a fit is given changes how soon it ends, and not where. A comparison measures just that.
         shaping = {key: value for key, value in spec.options.items() if spec.kind == "compare" or key not in _GIVEN}
-        keep_rows = job.own_sizes.keep_rows if options.solver != "batch" else None
-        fingerprint = self._identify(spec, spec.formula, shaping | {"l2": float(options.l2), "keep_rows": keep_rows})
-        planned = Planned(spec, job.source, fingerprint, self._history.past(spec.name, fingerprint), 0, job)
+        if job and spec.kind != "update":
+            shaping |= {
+                "l2": job.objective.l2,
+                "keep_rows": job.own_sizes.keep_rows if options.solver != "batch" else None,
+            }
+        fingerprint = _identify(spec, look() if update else self._fingerprint(spec.data), spec.formula, shaping)
+        planned = Planned(spec, look, fingerprint, self._history.past(spec.name, fingerprint), 0, job, update=update)
+        if not job:
+            return self._with_memory(planned, _merging_bytes(spec, [state_file.read_knowledge(spec.states[0])]))
         if not planned.past.outcome:
-            self._allow_columns(planned, self._forecast(job.problem.formula, spec.data), too_few_columns)
+            formula, width = job.problem.formula, job.problem.cost.family.width
+            seen, likely, widest = (
+                forecast_columns(formula, job.source) if update else self._forecast(formula, spec.data)
+            )
+            known = job.earlier.layout.size if job.earlier else 0
+            forecast = Forecast(max(seen * width, known), max(seen * width, known) + (likely - seen) * width, widest)
+            self._allow_columns(planned, forecast, too_few_columns)
         return planned
 
     def _allow_columns(self, planned: Planned, forecast: Forecast, too_few: int) -> None:
@@ -77,25 +106,63 @@ class Planner:
                     complaint += f" {forecast.widest}: leave it out if it is an id."
                 raise InputError(complaint)
 
-    def _prediction(self, spec: JobSpec) -> Planned:
+    def _scoring(self, spec: JobSpec) -> Planned:
+        """Of a prediction or an evaluation."""
         assert spec.model
         source, writer = self._open(spec.data), self._writers.get(os.path.realpath(spec.model))
-        fingerprint = self._identify(spec, spec.model, spec.unseen).model_copy(update={"model": file_stamp(spec.model)})
+        asked = spec.model_dump(include={"interval", "keep", "no_offset", "by", "options"}, exclude_defaults=True)
+        fingerprint = _identify(spec, self._fingerprint(spec.data), spec.model, spec.unseen, *filter(None, [asked]))
+        work: Scoring | Examination
         if writer and writer.job and not writer.past.outcome:
-            problem, columns = writer.job.problem, writer.columns
-            scoring = Scoring(Layout.empty(problem.formula), np.zeros(0), problem.cost.family, source, spec.unseen)
-            past = Past()
+            problem, columns, past = writer.job.problem, writer.columns, Past()
+            layout = Layout.empty(replace(problem.formula, offset=None) if spec.no_offset else problem.formula)
+            work = Scoring(Scorer(layout, np.zeros(0), problem.cost.family, spec.unseen, None, spec.keep), source)
         else:
             model = load(spec.model)
-            scoring, columns = model.scoring(spec.data, spec.unseen), len(model.theta)
+            work, columns = (scoring_of if spec.kind == "predict" else examination_of)(model, spec), len(model.theta)
             past = self._history.past(spec.name, fingerprint)
         for output in spec.outputs:
-            check_destination(output, inputs=[spec.model, *(chunk.file for chunk in scoring.chunks)])
-        memory = SUNDRIES + scoring.memory + 2 * 8 * columns**2
-        planned = Planned(spec, source, fingerprint, past, columns, memory=memory, scored=scoring.chunks)
-        if not past.outcome and (complaint := self.projector.lack(planned)):
+            check_destination(output, inputs=[spec.model, *(chunk.file for chunk in work.chunks)])
+        planned = Planned(spec, source.fingerprint, fingerprint, past, columns, scored=work.chunks)
+        return self._with_memory(planned, work.memory + (4 if spec.interval else 2) * 8 * columns**2)
+
+    def _merge(self, spec: JobSpec) -> Planned:
+        known, fingerprint = check_mergeable(spec.states), _identify(spec, "", spec.states, spec.options)
+        for output in spec.outputs:
+            check_destination(output)
+        columns = max(knowledge.columns for knowledge in known)
+        planned = Planned(spec, str, fingerprint, self._history.past(spec.name, fingerprint), columns)
+        return self._with_memory(planned, _merging_bytes(spec, known))
+
+    def _with_memory(self, planned: Planned, memory: int) -> Planned:
+        planned.memory = memory + CHART_BYTES * bool(planned.spec.plot)
+        if not planned.past.outcome and (complaint := self.projector.lack(planned)):
             raise InputError(complaint)
         return planned
 
-    def _identify(self, spec: JobSpec, *rest: object) -> Fingerprint:
-        return Fingerprint(spec=digest([spec.kind, spec.data, spec.outputs, *rest]), data=self._fingerprint(spec.data))
+
+def scoring_of(model: Model, spec: JobSpec) -> Scoring:
+    return model.scoring(spec.data, spec.unseen, offset=not spec.no_offset, interval=spec.interval, keep=spec.keep)
+
+
+def examination_of(model: Model, spec: JobSpec) -> Examination:
+    return model.examination(spec.data, spec.by or None, spec.options.get("where"))
+
+
+def input_stamps(spec: JobSpec) -> list[int]:
+    return [part for path in spec.inputs for part in file_stamp(path)]
+
+
+def _identify(spec: JobSpec, data: str, *rest: object) -> Fingerprint:
+    return Fingerprint(spec=digest([spec.kind, spec.data, spec.outputs, *rest]), data=data, model=input_stamps(spec))
+
+
+def _listing(data: str) -> str:
+    """A fingerprint for which no file is opened."""
+    return digest(sorted(locate(data).files().items()))
+
+
+def _merging_bytes(spec: JobSpec, known: list[Knowledge]) -> int:
+    """The shards may have different levels, up to twice those of the widest."""
+    columns, stored = [knowledge.columns for knowledge in known], sorted(map(os.path.getsize, spec.states))
+    return 8 * min(sum(stored), 3 * stored[-1] + 32 * MIB) + 20 * 8 * min(sum(columns), 2 * max(columns)) ** 2

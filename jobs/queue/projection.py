@@ -1,21 +1,24 @@
 """Grouping planned jobs into scans, and projecting the memory and cores of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fitonce.jobs.job import Job
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import Fingerprint, Label, Past, Saved
 from fitonce.jobs.queue.settings import BudgetSpec, JobSpec
+from fitonce.jobs.states import Update
 from fitonce.pipeline.budget import PROCESS_BYTES
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.plan import Cuts, Footprint, Sizes
+from fitonce.pipeline.selection import possible_chunks
 from fitonce.storage.source import Chunk, Source, open_bytes
 from fitonce.storage.units import MIB, format_size, parse_size
 
 SUNDRIES = 32 * MIB  # What any job adds: allocators' slack, the writers, its own thread.
-_CHART_BYTES = 64 * MIB
+CHART_BYTES = 64 * MIB
+_MOST_SCORERS = 16  # Their results all pass through the coordinator.
 _COMPARED_MATRICES = 10  # The online fit's, held while the batch solver runs.
 
 
@@ -24,13 +27,14 @@ class Planned:
     """A job that can run."""
 
     spec: JobSpec
-    source: Source
+    look: Callable[[], str]  # Gives its data's fingerprint as it is now.
     fingerprint: Fingerprint
     past: Past
     columns: int  # That its memory is projected for.
-    job: Job | None = None  # None for a prediction, which has the next two instead.
-    memory: int = 0
+    job: Job | None = None  # None where no solver runs. Such a job has the next two instead.
+    memory: int = 0  # For each core.
     scored: Sequence[Chunk] = ()
+    update: Update | None = None  # If it keeps a state.
 
     @property
     def fitted(self) -> Job:
@@ -105,17 +109,20 @@ class Projector:
         """With as many cores as there is room for, or one."""
         first = members[0]
         if not first.job:
-            return Unit(members, 1, first.memory, chunks=first.scored)
+            most = min(self._capacity.cores, self._budget.cores or math.inf, max(len(first.scored), 1), _MOST_SCORERS)
+            cores = max(1, min(most, (self._room(members) - SUNDRIES) // first.memory))
+            return Unit(members, cores, SUNDRIES + int(cores) * first.memory, chunks=first.scored)
         factors = [factor for member in members for factor in member.fitted.problem.formula.factors]
         saved = first.past.saved
         reads = used_columns(factors)
-        if saved and _heights(first.source, reads) != _heights(first.source, saved.label.reads):
+        if saved and _heights(first.job.source, reads) != _heights(first.job.source, saved.label.reads):
             reads = (
                 saved.label.reads
             )  # A Zarr store's cuts depend on the arrays, and a resumed scan needs its old ones.
         cuts = saved.label.cuts if saved else Cuts.shared([member.sizes.cuts for member in members])
         cores = min(self._capacity.cores, self._budget.cores or math.inf, first.job.options.threads or math.inf)
-        unit = Unit(members, cores, 0, reads, first.source.chunks(reads), cuts, saved)
+        chunks = possible_chunks(first.job.source, reads, first.job.problem.formula.where)
+        unit = Unit(members, cores, 0, reads, chunks, cuts, saved)
         room = self._room(members)
         while self._capacity.is_local and unit.cores > 1 and self._memory(unit) > room:
             unit = replace(unit, cores=unit.cores - 1)
@@ -130,7 +137,8 @@ class Projector:
             footprints.append(members[0].fitted.sizes("batch").footprint)
         own = min(len(used_columns(member.fitted.problem.formula.factors)) for member in members)
         block = max(footprint.block for footprint in footprints) + 8 * unit.cuts.block_rows * (len(unit.reads) - own)
-        return Footprint(samples, block, open_bytes(unit.chunks), travels=self._capacity.cluster.kind != "threads")
+        travels, matrices = self._capacity.cluster.kind != "threads", max(part.matrices for part in footprints)
+        return Footprint(samples, block, open_bytes(unit.chunks), travels, matrices=matrices)
 
     def _memory(self, unit: Unit) -> int:
         """On a cluster elsewhere, that of the coordinator, which takes in one task's result at a time."""
@@ -147,8 +155,8 @@ class Projector:
         if self._capacity.cluster.kind == "slurm":  # Its scheduler is here, and holds what each running task was sent.
             memory += self._capacity.workers * self._capacity.threads_each * sum(2 * 8 * count**2 for count in columns)
         if spec.kind == "compare":
-            memory += _COMPARED_MATRICES * 8 * columns[0] ** 2 + _CHART_BYTES * bool(spec.plot)
-        return memory
+            memory += _COMPARED_MATRICES * 8 * columns[0] ** 2
+        return memory + CHART_BYTES * any(member.spec.plot for member in unit.members)
 
     def _room(self, members: Sequence[Planned] = ()) -> float:
         """The jobs of a scan pool their own limits."""
@@ -188,11 +196,20 @@ class Projector:
 
 
 def _scan_key(planned: Planned) -> object:
-    spec, options = planned.spec, planned.job and planned.job.options
-    if not options or spec.kind != "fit" or options.solver != "online" or not spec.share:
+    spec, job = planned.spec, planned.job
+    if not (job and spec.kind == "fit" and job.options.solver == "online" and spec.share) or planned.update:
         return planned
-    saved = planned.past.saved and planned.past.saved.path
-    return planned.source, options.seed, spec.priority, options.threads, options.seconds, options.memory, saved
+    options, saved = job.options, planned.past.saved and planned.past.saved.path
+    return (
+        job.source,
+        job.problem.formula.where,
+        options.seed,
+        spec.priority,
+        options.threads,
+        options.seconds,
+        options.memory,
+        saved,
+    )
 
 
 def _heights(source: Source, columns: Sequence[str]) -> list[int]:

@@ -89,11 +89,16 @@ class JobSpec(Table):
 
     name: Line
     group: str = ""  # The name in the spec, which stands for all the jobs of a grid.
-    kind: Literal["fit", "compare", "predict"] = "fit"
-    data: Line
+    kind: Literal["fit", "compare", "predict", "evaluate", "update", "merge"] = "fit"
+    data: Line | Literal[""] = ""  # A merge has none.
     formula: str = ""
     model: Line | None = None
     unseen: str = "null"
+    interval: Annotated[float, Field(gt=0, lt=1)] | None = None
+    keep: Lines = []
+    no_offset: bool = False
+    by: Lines = []
+    states: Lines = []  # That an update or a merge reads.
     out: Line | None = None
     plot: Line | None = None
     priority: int = 0
@@ -103,11 +108,22 @@ class JobSpec(Table):
 
     @property
     def outputs(self) -> list[str]:
-        return [path for path in (self.out, self.plot) if path]
+        return [path for path in (self.out, self.plot, self.options.get("state")) if path]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The models and states that it reads."""
+        return [path for path in (self.model, *self.states, self.options.get("like")) if path]
+
+    def supplies(self, other: "JobSpec") -> bool:
+        """Whether the other cannot be planned before this one has run. Only a prediction from a plain fit can."""
+        is_foreseen = other.kind == "predict" and self.kind in ("fit", "compare") and not other.interval
+        is_read = not set(map(os.path.realpath, self.outputs)).isdisjoint(map(os.path.realpath, other.inputs))
+        return self.feeds(other.data) or (is_read and not is_foreseen)
 
     def feeds(self, data: str) -> bool:
         """Whether what it writes is that data, or a file of that folder or glob."""
-        if not self.out or "://" in data:
+        if not (self.out and data) or "://" in data:
             return False
         out, data = Path(self.out).resolve(), os.path.realpath(data)
         if self.kind != "predict":

@@ -15,28 +15,33 @@ from typing import Any, get_type_hints
 from pydantic import ValidationError, create_model
 
 from fitonce.jobs.options import Options
-from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format, picture_format
+from fitonce.jobs.outputs import NO_TIMED_PLOT, check_prediction_format
 from fitonce.jobs.queue.grid import expand
-from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, ReportSpec, Table
+from fitonce.jobs.queue.settings import CLUSTER_KEYS, BudgetSpec, ClusterSpec, JobSpec, Line, ReportSpec, Table
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.pictures import picture_format
 from fitonce.storage.secrets import has_credentials
 
 _MOST_BYTES = 16 << 20
 _DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("cluster", "workers", "rows")}
 _TYPES: dict[str, Any] = {name: (get_type_hints(Options)[name], default) for name, default in _DEFAULTS.items()}
-_TYPES["family"] = (str, _DEFAULTS["family"])
+_TYPES |= {"family": (str, _DEFAULTS["family"]), "like": (Line | None, None), "state": (Line | None, None)}
 _OptionTypes = create_model("options", __base__=Table, **_TYPES)
 _COMMON = {"name", "kind", "data", "out", "priority", "after", "grid"}
 _JOB_KEYS = {
-    "fit": _COMMON | {"formula", "share", *_DEFAULTS},
-    "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver", "scaling", "gain"},
-    "predict": _COMMON | {"model", "unseen"},
+    "fit": _COMMON | {"formula", "share", "plot", *_DEFAULTS},
+    "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver", "scaling", "gain", "state", "half_life"},
+    "predict": _COMMON | {"model", "unseen", "interval", "keep", "no_offset"},
+    "evaluate": _COMMON - {"out"} | {"model", "by", "where", "plot"},
+    "update": _COMMON | {"state", "new_state", "plot", "half_life", "keep_rows", "memory", "threads", "time"},
+    "merge": _COMMON - {"data"} | {"states", "state", "plot", "keep_rows"},
 }
-_MODEL_KEYS = ("family", "weights", "offset", "l2")
+_MODEL_KEYS = ("family", "link", "power", "dispersion", "weights", "frequency", "trials", "offset", "l2", "missing")
 _REQUIRED = {"fit": ("data", "formula"), "compare": ("data", "formula"), "predict": ("model", "data", "out")}
+_REQUIRED |= {"evaluate": ("model", "data"), "update": ("state", "data"), "merge": ("states",)}
 _ELSEWHERE = {
     "cluster": "Jobs share one cluster: describe it under [cluster].",
     "workers": "Jobs share one cluster: give workers under [cluster].",
@@ -155,9 +160,9 @@ def _known(table: object, keys: Collection[str]) -> dict[str, Any]:
 
 
 def _mend(key: str, keys: Collection[str]) -> str:
-    if "data" in keys and (kinds := [kind for kind in _JOB_KEYS if key in _JOB_KEYS[kind]]):
+    if "after" in keys and (kinds := [kind for kind in _JOB_KEYS if key in _JOB_KEYS[kind]]):
         return f"It belongs to jobs with kind = {' or '.join(map(repr, kinds))}."
-    return _ELSEWHERE[key] if "data" in keys and key in _ELSEWHERE else suggest(key, sorted(keys))
+    return _ELSEWHERE[key] if "after" in keys and key in _ELSEWHERE else suggest(key, sorted(keys))
 
 
 def _cluster(table: object, folder: Path) -> ClusterSpec:
@@ -204,20 +209,28 @@ def _jobs(table: dict[str, Any], folder: Path) -> list[JobSpec]:
 
 
 def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
+    if keys.get("kind") == "update":  # From here on, `state` is the one that is written.
+        keys["states"], keys["state"] = [keys["state"]], keys.pop("new_state", keys["state"])
     options = {key: keys.pop(key) for key in _DEFAULTS if key in keys}
     _check_options(options)
+    options |= {key: _resolved(options[key], folder) for key in ("state", "like") if key in options}
     job = JobSpec(**keys, options={key: value for key, value in options.items() if value != _DEFAULTS[key]})
+    if not (job.states if job.kind == "merge" else job.data):
+        raise InputError(f"{'states' if job.kind == 'merge' else 'data'} is empty.")
     if has_credentials(job.data):
         raise InputError("data holds a password or a signature, and jobs are recorded. Put it in the environment.")
     check_policy(job.unseen)
     if job.kind == "predict" and job.out:
         check_prediction_format(job.out)
-    if job.plot and picture_format(job.plot) and "time" in options:
+    if job.plot and picture_format(job.plot) and "time" in options and job.kind == "compare":
         raise InputError(NO_TIMED_PLOT)
-    paths: dict[str, str] = {
+    paths: dict[str, Any] = {
         key: _resolved(keys[key], folder) for key in ("data", "model", "out", "plot") if key in keys
     }
-    return job.model_copy(update=paths)
+    job = job.model_copy(update=paths | {"states": [_resolved(state, folder) for state in job.states]})
+    if len(set(job.outputs)) < len(job.outputs) or not {job.out, job.plot}.isdisjoint(job.states):
+        raise InputError("out, plot and the states must be different files.")
+    return job
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -257,8 +270,9 @@ def _linked(families: dict[str, list[JobSpec]], faults: _Faults, path: str) -> l
                 raise InputError(f"after names no job: {name!r}. {suggest(name, named)}")
             if job.feeds(job.data):
                 raise InputError(f"its output would be, or be part of, its own data: {job.out}. Write it elsewhere.")
-            inputs = [os.path.realpath(source) for source in (job.data, job.model) if source]
-            after = [one for name in job.after for one in named[name]] + [writers[i] for i in inputs if i in writers]
+            inputs = [os.path.realpath(source) for source in (job.data, *job.inputs) if source]
+            after = [one for name in job.after for one in named[name]]
+            after += [writers[i] for i in inputs if i in writers and (writers[i] != job.name or job.kind != "update")]
             after += feeders(job.data)
             linked.append(job.model_copy(update={"after": list(dict.fromkeys(after))}))
     try:

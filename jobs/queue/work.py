@@ -10,18 +10,22 @@ from typing import Any
 
 from fitonce.cluster.errors import ClusterError, Exhausted, Halted
 from fitonce.cluster.share import Share
+from fitonce.jobs import api
+from fitonce.jobs.budgeting import check_workers
 from fitonce.jobs.comparing import compare_solvers
 from fitonce.jobs.comparison import Comparison
-from fitonce.jobs.job import check_workers, within_budget
+from fitonce.jobs.job import within_budget
 from fitonce.jobs.prediction import write_predictions
 from fitonce.jobs.queue.history import History
+from fitonce.jobs.queue.planning import examination_of, input_stamps, scoring_of
 from fitonce.jobs.queue.projection import Planned, Unit
 from fitonce.jobs.queue.records import Outcome, State
 from fitonce.pipeline import checkpoint
 from fitonce.pipeline.fitting import Fitting, TooEarly
 from fitonce.pipeline.layout import TooManyLevels
-from fitonce.pipeline.model import Model, finite_or_none, load
+from fitonce.pipeline.model import Model, load
 from fitonce.pipeline.plan import Reserved
+from fitonce.pipeline.record import finite_or_none
 from fitonce.pipeline.scan import Observer, Scan
 from fitonce.storage.errors import InputError
 from fitonce.storage.order import shuffled
@@ -91,12 +95,18 @@ class Work(Observer):
                     raise Exhausted(limit)
                 if self._has_changed(first):
                     return self._end_all("waiting", "Its data changed while it waited.", has_new_data=True)
-                if first.job:
+                if self.unit.chunks:
                     check_workers(self.share.pool, self.unit.chunks)
                 on_fault = "failed"
                 for name in self._left:
                     self._history.begin(name)
-                {"fit": self._fit, "compare": self._compare, "predict": self._predict}[first.spec.kind](first)
+                others = {
+                    "compare": self._compare,
+                    "predict": self._predict,
+                    "evaluate": self._evaluate,
+                    "merge": self._merge,
+                }
+                others.get(first.spec.kind, self._fit)(first)
         except Exhausted as limit:
             self._end_all("stopped", f"The {limit} ran out before it had a result.")
         except Halted:
@@ -111,6 +121,8 @@ class Work(Observer):
             self._fitting = None
 
     def _fit(self, first: Planned) -> None:
+        if first.update and not first.job:
+            return self._deliver_model(first, first.update.conclude(None))
         unit, options = self.unit, first.fitted.options
         assert unit.cuts
         fits = {
@@ -134,7 +146,8 @@ class Work(Observer):
             try:
                 if isinstance(outcome, InputError):
                     raise outcome
-                self._deliver(self._left[name], outcome.model, outcome.model)
+                member = self._left[name]
+                self._deliver_model(member, member.update.conclude(outcome) if member.update else outcome.model)
             except InputError as error:
                 self._end_in_fault(name, error)
 
@@ -149,18 +162,35 @@ class Work(Observer):
         assert spec.model
         assert spec.out
         model = load(spec.model)
-        scoring = model.scoring(spec.data, spec.unseen)
-        sentence, warnings = write_predictions(model, scoring, spec.out, self)
+        scoring = scoring_of(model, spec)
+        sentence, warnings = write_predictions(model, scoring, spec.out, self.share.stint(), self)
         result = {"rows": scoring.rows, "bytes_read": scoring.meter.bytes_read, "warnings": warnings}
         summary = "\n".join([sentence, *warnings])
         self._finish(
             member, Outcome(usable=not model.partial, note=" ".join(warnings), passes=1, summary=summary, result=result)
         )
 
+    def _evaluate(self, member: Planned) -> None:
+        assert member.spec.model
+        model = load(member.spec.model)
+        found = examination_of(model, member.spec).run(self.share.stint(), self)
+        if member.spec.plot:
+            found.plot(member.spec.plot)
+        facts = {"note": " ".join(found.warnings), "summary": found.summary(), "result": found.to_dict()}
+        self._finish(member, Outcome.model_validate(facts | {"usable": not model.partial, "passes": 1}))
+
+    def _merge(self, member: Planned) -> None:
+        self._deliver_model(member, api.merge(member.spec.states, **member.spec.options))
+
+    def _deliver_model(self, member: Planned, model: Model) -> None:
+        if member.job and not member.update and self._has_changed(member):
+            changed = f"The files of {member.job.source.name} changed during the fit. Run it again."
+            model = replace(model, warnings=[*model.warnings, changed])
+        if member.spec.plot:
+            model.plot(member.spec.plot)
+        self._deliver(member, model, model)
+
     def _deliver(self, member: Planned, result: Model | Comparison, model: Model) -> None:
-        if result is model and self._has_changed(member):
-            changed = f"The files of {member.source.name} changed during the fit. Run it again."
-            result = model = replace(model, warnings=[*model.warnings, changed])
         if member.spec.out:
             model.save(member.spec.out)
         outcome = Outcome(
@@ -168,7 +198,7 @@ class Work(Observer):
             note=" ".join(result.warnings),
             estimated_gap=finite_or_none(model.estimated_gap),
             passes=model.passes,
-            summary=result.summary(),
+            summary=str(result.summary()),
             result=result.to_dict(),
         )
         if result.is_partial if isinstance(result, Comparison) else result.partial:
@@ -177,7 +207,10 @@ class Work(Observer):
             self._finish(member, outcome)
 
     def _finish(self, member: Planned, outcome: Outcome) -> None:
-        self._history.finish(member.spec.name, member.fingerprint, member.spec.outputs, outcome)
+        fingerprint = member.fingerprint
+        if member.spec.options.get("state") in member.spec.states:  # It has rewritten its own input.
+            fingerprint = fingerprint.model_copy(update={"model": input_stamps(member.spec)})
+        self._history.finish(member.spec.name, fingerprint, member.spec.outputs, outcome)
         self._end(Ending(member.spec.name, "done", outcome.note, outcome))
 
     def _fail(self, error: Exception) -> None:
@@ -214,7 +247,7 @@ class Work(Observer):
 
     def _has_changed(self, member: Planned) -> bool:
         try:
-            return member.source.fingerprint() != member.fingerprint.data
+            return member.look() != member.fingerprint.data
         except InputError:
             return True
 

@@ -15,7 +15,8 @@ from fitonce.cluster.errors import Exhausted
 from fitonce.cluster.ledger import Ledger
 from fitonce.cluster.pool import Pool
 from fitonce.cluster.share import Share
-from fitonce.jobs.job import Job, check_workers
+from fitonce.jobs.budgeting import check_workers
+from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.recorder import Recorder

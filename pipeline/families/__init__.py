@@ -2,19 +2,25 @@
 
 import os
 import runpy
+from collections.abc import Sequence
 
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.binomial import Binomial
 from fitonce.pipeline.families.gamma import Gamma
 from fitonce.pipeline.families.gaussian import Gaussian
+from fitonce.pipeline.families.glm import Glm
+from fitonce.pipeline.families.multinomial import Multinomial
+from fitonce.pipeline.families.negative_binomial import NegativeBinomial
 from fitonce.pipeline.families.own import Loss
 from fitonce.pipeline.families.poisson import Poisson
 from fitonce.pipeline.families.squared_hinge import SQUARED_HINGE
 from fitonce.pipeline.families.tanh_unit import TANH_UNIT
+from fitonce.pipeline.families.tweedie import InverseGaussian, Tweedie
 from fitonce.storage.errors import InputError, suggest
 
+_LIKELIHOODS = Gaussian(), Binomial(), Poisson(), Gamma(), Tweedie(), NegativeBinomial(), InverseGaussian()
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Gaussian(), Binomial(), Poisson(), Gamma(), SQUARED_HINGE, TANH_UNIT)
+    family.name: family for family in (*_LIKELIHOODS, Multinomial(), SQUARED_HINGE, TANH_UNIT)
 }
 
 
@@ -22,6 +28,26 @@ def family_named(name: str) -> Family:
     if not isinstance(name, str) or name not in FAMILIES:
         raise InputError(f"Unknown family {name!r}. {suggest(str(name), FAMILIES)}")
     return FAMILIES[name]
+
+
+def configured(
+    family: Family,
+    link: str | None = None,
+    power: float | None = None,
+    dispersion: float | None = None,
+    classes: Sequence[str] | None = None,
+    is_penalised: bool = False,
+) -> Family:
+    """The family with those of these settings that it has."""
+    if type(family) is Tweedie:
+        return Tweedie(link, 1.5 if power is None else float(power))
+    if isinstance(family, NegativeBinomial):
+        return NegativeBinomial(link, dispersion and float(dispersion))
+    if isinstance(family, Glm):
+        return type(family)(link)
+    if link not in (None, family.link):
+        raise InputError(f"The link of {family.name} is {family.link}, and cannot be {link!r}.")
+    return Multinomial(classes or (), is_penalised) if isinstance(family, Multinomial) else family
 
 
 def chosen_family(choice: str | Family) -> Family:

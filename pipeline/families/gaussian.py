@@ -3,17 +3,24 @@
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.families.base import Family, Terms
+from fitonce.pipeline.families.base import Terms
+from fitonce.pipeline.families.glm import Glm, Totals
 
 
-class Gaussian(Family):
+class Gaussian(Glm):
     name = "gaussian"
-    link = "identity"
+    links = ("identity", "log", "inverse")
+    canonical_link = "identity"
     target_range = "finite"
     has_dispersion = True
-    is_quadratic = True
+
+    def __init__(self, link: str | None = None) -> None:
+        super().__init__(link)
+        self.is_quadratic = self.is_canonical
 
     def terms(self, target: Floats, eta: Floats) -> Terms:
+        if not self.is_quadratic:
+            return super().terms(target, eta)
         residual = eta - target
         return Terms(residual * residual / 2, residual, np.ones_like(eta))
 
@@ -21,11 +28,24 @@ class Gaussian(Family):
     def row_function(target: float, eta: float) -> tuple[float, float]:
         return eta - target, 1.0
 
-    def mean(self, eta: Floats) -> Floats:
-        return eta
+    def half_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return np.square(target - mean) / 2
+
+    def variance(self, mean: Floats) -> tuple[Floats, Floats]:
+        return np.ones_like(mean), np.zeros_like(mean)
+
+    def is_possible(self, mean: Floats) -> Mask:
+        return np.isfinite(mean) if self.link != "inverse" else mean > 0
+
+    def constants(self, target: Floats, weight: Floats) -> Floats:
+        return np.log(weight) / 2
+
+    def log_likelihood(self, totals: Totals) -> float:
+        count = totals.observations
+        return float(totals.constant - count * (np.log(2 * np.pi * totals.deviance / count) + 1) / 2)
 
     def guess(self, target: Floats, count: float = 1.0) -> Floats:
-        return target
+        return target if self.is_quadratic else super().guess(target, count)
 
     def outside(self, target: Floats) -> Mask:
         return ~np.isfinite(target)

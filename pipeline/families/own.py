@@ -26,7 +26,7 @@ class Loss(Family):
 
     target_range = "finite"
     has_dispersion = True  # The mean loss, in which tolerances are measured.
-    is_canonical = is_likelihood = False
+    is_canonical = is_likelihood = is_convex = False
 
     def __init__(
         self,

@@ -1,20 +1,25 @@
-"""Counts and rates, with the log link."""
+"""Counts and rates."""
 
 import math
 
 import numpy as np
+from scipy import special
 
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.families.base import Family, Terms
+from fitonce.pipeline.families.base import Terms
+from fitonce.pipeline.families.glm import Glm
 
 
-class Poisson(Family):
+class Poisson(Glm):
     name = "poisson"
-    link = "log"
+    links = ("log", "identity")
+    canonical_link = "log"
     target_range = "zero or more"
     extremes = (0.0, None)
 
     def terms(self, target: Floats, eta: Floats) -> Terms:
+        if self.link != "log":
+            return super().terms(target, eta)
         mean = np.exp(eta)
         slope = mean - target
         return Terms(slope + target * (np.log(target + (target == 0)) - eta), slope, mean)
@@ -24,11 +29,17 @@ class Poisson(Family):
         mean = math.exp(eta)
         return mean - target, mean
 
-    def mean(self, eta: Floats) -> Floats:
-        return np.exp(eta)
+    def half_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return np.asarray(special.kl_div(target, mean))
+
+    def variance(self, mean: Floats) -> tuple[Floats, Floats]:
+        return mean, 1 / mean
+
+    def constants(self, target: Floats, weight: Floats) -> Floats:
+        return np.asarray(weight * (special.xlogy(target, target) - target - special.gammaln(target + 1)))
 
     def guess(self, target: Floats, count: float = 1.0) -> Floats:
-        return np.asarray(np.log(target + 0.1 / count))
+        return np.asarray(np.log(target + 0.1 / count)) if self.link == "log" else super().guess(target, count)
 
     def outside(self, target: Floats) -> Mask:
         return target < 0

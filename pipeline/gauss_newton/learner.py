@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.curvature import is_positive_definite
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.expected import Expected
@@ -12,7 +13,7 @@ from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.gauss_newton.tangent import Tangents
 from fitonce.pipeline.newton import Remembered, Step, descend
 from fitonce.pipeline.online.stepper import Stepper
-from fitonce.pipeline.problem import Cost, NoModel
+from fitonce.pipeline.problem import NoModel
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import Tally
 

@@ -147,12 +147,11 @@ class GaussNewtonSolver:
         return self._solution(last.tally, last.loss, last.expected, None, is_converged)
 
     def _sums(self, theta: Floats, is_last: bool = False) -> Sums:
-        state, scan, cursor, sums = self._state, self._scan, Cursor(), Sums()
+        state, scan, sums = self._state, self._scan, Sums()
         state.passes += 1
         scan.observer.pass_began(state.passes, scan.rows)
-        cursor.begin_round(scan.chunks, scan.rows, scan.cuts.task_rows)
         tasks, whole = (
-            cursor.pending(scan.chunks),
+            scan.tasks(scan.cuts.task_rows),
             self._accepted.loss.at(theta) if is_last and self._accepted else None,
         )
         for task, part in zip(
@@ -169,7 +168,7 @@ class GaussNewtonSolver:
 
     def _count(self, whole: Tally, part: Tally, task: Task) -> None:
         layout = Layout.uncentred(self._tangents.formula)
-        whole.merge(part, np.arange(layout.size), layout)
+        whole.merge(part, np.arange(layout.size), layout, self._tangents.model)
         self._state.bytes_read += part.meter.bytes_read
         self._scan.observer.rows_read(task.number, part.rows_read)
         self._scan.observer.advanced(part.meter.bytes_read)

@@ -51,7 +51,7 @@ class Tangents:
         )
         with np.errstate(over="ignore", invalid="ignore"):
             outputs = outputs + rows.offset
-            return Rows(design, rows.target, rows.weight, outputs - gradients @ theta[1:]), outputs
+            return Rows(design, rows.target, rows.weight, outputs - gradients @ theta[1:], rows.frequency), outputs
 
     def loss(self, tangent: Rows, outputs: Floats, weight: Floats, theta: Floats) -> Quadratic:
         """With Gauss-Newton's curvature."""

@@ -8,6 +8,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.curvature import NotConvexError, relative_eigen
 from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.layout import padded
 from fitonce.pipeline.newton import Remembered, descend, finite_start
 from fitonce.pipeline.online.sample import Remainder, Sample
 from fitonce.pipeline.quadratic import Quadratic
@@ -33,15 +34,18 @@ def minimise_corrected(
     with_ridge: Callable[[Quadratic], Quadratic],
     free: Mask,
     tolerance: float,
+    intercept: Floats | float,
+    lasso: Floats | None,
+    is_final: bool = False,
 ) -> Corrected:
-    """Minimise Q(θ) + Σ_kept wᵢ·(ℓᵢ − qᵢ) + ridge, starting from the summary's point.
+    """Minimise Q(θ) + Σ_kept wᵢ·(ℓᵢ − qᵢ) + penalties, from the summary's point or, if need be, the null `intercept`.
 
     The sum subtracts curvature, so with large weights it can be unbounded below in a direction that the sample
     covers badly. Then that direction alone is tied to the start, and the descent begins again.
     """
     remainder = Remainder(sample, family)
     start = summary.point
-    damping = Quadratic.zero()
+    damping, refuge = Quadratic.zero(), np.where(free, padded(np.atleast_1d(intercept), len(free)), start)
 
     @Remembered
     def loss(theta: Floats) -> Quadratic:
@@ -53,9 +57,13 @@ def minimise_corrected(
     base = with_ridge(summary).hessian
     for _ in range(_MOST_REPAIRS):
         try:
-            first = finite_start(objective, start, np.where(free, 0.0, start))
-            step, _ = descend(objective, first, free, lambda step: step.decrement <= tolerance, _MOST_STEPS)
-            return Corrected(loss(step.local.point), damping)
+            first = finite_start(objective, start, refuge)
+            step, is_done = descend(
+                objective, first, free, lambda step: step.decrement <= tolerance, _MOST_STEPS, lasso=lasso
+            )
+            # The last step is taken unchecked where it is tiny, and for a lasso, whose exact zeros are at its end.
+            there, takes_step = loss(step.local.point), is_done and (is_final or lasso is not None)
+            return Corrected(there.at(step.end) if takes_step else there, damping)
         except NotConvexError as failure:
             ratios, directions = relative_eigen(failure.hessian, base, free)
             bad = ratios <= max(0.0, ratios[0])

@@ -6,13 +6,15 @@ import numpy as np
 
 from fitonce.pipeline import separation
 from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.cost import ROW_ERRORS, Cost
 from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite, relative_eigen
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.layout import padded
 from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
 from fitonce.pipeline.online.correction import minimise_corrected
 from fitonce.pipeline.online.learner import Learner
-from fitonce.pipeline.online.sample import Remainder
+from fitonce.pipeline.online.sample import Remainder, Sample
 from fitonce.pipeline.problem import Solution
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import cell_rows
@@ -22,11 +24,19 @@ _TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
 # the second it has vanished.
 _SUSPECT_CURVATURE, _VANISHED_CURVATURE = 0.05, 1e-6
 _STILL_FALLING = 0.8  # A curvature after a pass, as a share of that before it.
+_MOST_ALPHAS = 30
+_PROBES = 32  # Coefficients whose robust errors are checked for the sample's noise.
 
 
-def finish(learner: Learner) -> Solution:
+def finish(learner: Learner, cost: Cost | None = None, near: Solution | None = None) -> Solution:
+    """With the learner's own cost, or with another penalty, setting out from a solution near the new one."""
+    learner = replace(learner, cost=(cost or learner.cost).scaled_to(learner.tally))
+    if near:
+        learner.guide = replace(learner.guide, point=near.loss.point)
     family = learner.cost.family
     solution = _finish_exact(learner) if family.is_quadratic else _finish_corrected(learner)
+    if learner.cost.errors in ROW_ERRORS and family.is_likelihood:
+        solution = replace(solution, errors_doubt=_errors_doubt(learner.kept.pool[0], solution))
     if not learner.stepper:
         return solution
     theta = learner.stepper.estimate.copy()
@@ -40,9 +50,7 @@ def _finish_corrected(learner: Learner) -> Solution:
     family = cost.family
     (sample,) = learner.kept.pool
     rows = sample.rows
-    null_eta = family.guess(
-        np.average(rows.target, weights=sample.weight, keepdims=True), max(tally.rows, tally.weight)
-    )
+    null_eta = family.null_predictor(rows.target, sample.weight, max(tally.rows, tally.weight))
     null_gram = rows.design.gram(sample.weight * family.information(null_eta), size)
     structure = learner.summary.hessian + null_gram
     pure = separation.pure_cells(cost, tally, layout)
@@ -57,15 +65,19 @@ def _finish_corrected(learner: Learner) -> Solution:
     else:
         at_hand = cell_rows(rows.take(np.flatnonzero(sample.chance == 1)), family, size)[0]
         is_held = (pure != 0) & (at_hand < tally.cell_rows[0]) if pure.any() else pure != 0
-        start = _within(basis, learner, structure) + separation.PUSH * pure * ~is_held
+        start = _within(basis, learner, structure) + family.push * pure * ~is_held
     ridge = cost.penalty(size) + learner.anchor_ridge() * is_held
     tolerance = _TOLERANCE * cost.dispersion(2 * learner.guide.value, tally.rows, tally)
-    corrected = minimise_corrected(
-        learner.summary.at(start), sample, family, lambda loss: loss.with_ridge(ridge), ordinary | is_held, tolerance
-    )
-    theta = corrected.loss.point
-    hessian = (corrected.damping + corrected.loss).hessian
-    eta = rows.predictor(theta)
+    theta, settled = start, cost
+    rest = lambda loss: loss.with_ridge(ridge), ordinary | is_held, tolerance, learner.null_intercept, cost.lasso(size)
+    for _ in range(_MOST_ALPHAS):  # θ hardly depends on α, so taking them in turn is quick.
+        cost, family = settled, settled.family
+        corrected = minimise_corrected(learner.summary.at(theta), sample, family, *rest, is_final=True)
+        eta = rows.predictor(theta := corrected.loss.point)
+        settled = sample.with_best_alpha(cost, learner.expected, eta)
+        if np.isclose(settled.alpha or 0, cost.alpha or 0, rtol=1e-7, atol=0):
+            break
+    hessian, remainder = (corrected.damping + corrected.loss).hessian, Remainder(sample, family)
     curvatures, flat = _flat_directions(rows, family, theta, hessian, structure, ordinary & cost.can_separate)
     is_flat, is_sure = curvatures < _SUSPECT_CURVATURE, curvatures < _VANISHED_CURVATURE
     if learner.is_pinned:
@@ -75,14 +87,16 @@ def _finish_corrected(learner: Learner) -> Solution:
     return Solution(
         layout=layout,
         tally=tally,
-        loss=replace(corrected.loss, point=theta + separation.PUSH * pure * is_held, hessian=hessian),
-        expected=learner.expected + sample.change_in_expected(family, eta, size),
+        loss=replace(corrected.loss, point=theta + family.push * pure * is_held, hessian=hessian),
+        expected=learner.expected + sample.change_in_expected(cost, eta, size),
         structure=structure,
         rank=int(basis.sum()),
         separated=separation.with_pure_cells(flat[:, is_flat], pure),
-        gradient_noise=rows.design.gram(Remainder(sample, family).variances(eta), size),
+        gradient_noise=rows.design.gram(remainder.variances(eta), size),
         is_converged=True,
         is_separation_sure=bool(is_sure[is_flat].all()),
+        cost=cost,
+        value_variance=remainder.loss_variance(eta),
     )
 
 
@@ -104,11 +118,37 @@ def _finish_exact(learner: Learner) -> Solution:
     basis = separation.basis(cost, layout, loss.hessian, no_cells)
     loss = loss.at(_within(basis, learner, loss.hessian))
     for _ in range(3):  # Further steps remove the error that the solver's jitter leaves.
-        loss = loss.at(batch_rule(loss.with_ridge(cost.penalty(layout.size)), basis).end)
-    separated = np.zeros((layout.size, 0))
+        loss = loss.at(batch_rule(loss.with_ridge(cost.penalty(layout.size)), basis, cost.lasso(layout.size)).end)
+    separated, expected = np.zeros((layout.size, 0)), learner.expected
+    for sample in learner.kept.pool:
+        expected += sample.change_in_expected(cost, sample.rows.predictor(loss.point), layout.size)
     return Solution(
-        layout, learner.tally, loss, learner.expected, loss.hessian, int(basis.sum()), separated, None, True
+        layout, learner.tally, loss, expected, loss.hessian, int(basis.sum()), separated, None, True, cost=cost
     )
+
+
+def _errors_doubt(sample: Sample, solution: Solution) -> float:
+    """The largest relative error in some robust standard errors, from drawing the rows that corrected them."""
+    assert solution.cost
+    cost, rows, size = solution.cost, sample.rows, solution.layout.size
+    hessian = solution.loss.with_ridge(cost.penalty(size)).hessian
+    is_finite = solution.layout.free() & (np.abs(solution.separated).sum(axis=1) == 0)
+    if (sample.chance == 1).all() or not is_finite.any():
+        return 0.0
+    columns = np.flatnonzero(free := independent(hessian, np.flatnonzero(is_finite)))
+    probes = np.arange(size)[:, np.newaxis] == columns[:: 1 + len(columns) // _PROBES]
+    now = cost.family.terms(rows.target, rows.predictor(solution.loss.point)).slope
+    before, noise, doubts = (
+        sample.anchored(cost.family).terms(rows.target, sample.anchor).slope,
+        solution.expected.noise,
+        [],
+    )
+    for direction in FullCurvature(hessian, free).solve(probes * 1.0).T:
+        pull = rows.design.times(direction)
+        after, first = (np.square(np.atleast_2d(pull * slope).sum(axis=0)) for slope in (now, before))
+        variance = (1 - sample.chance) @ np.square(sample.weight * rows.prior_weight * (after - first))
+        doubts.append(np.sqrt(variance) / max(2 * abs(direction @ padded(noise, size) @ direction), 1e-300))
+    return float(max(doubts, default=0.0))
 
 
 def _flat_directions(

@@ -11,7 +11,6 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.curvature import FullCurvature, NotConvexError, equilibrated
 from fitonce.pipeline.design import Rows
-from fitonce.pipeline.gram import usual_squares
 from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.sample import spread_draw
 from fitonce.pipeline.quadratic import Quadratic, QuadraticSum
@@ -39,7 +38,7 @@ class Course:
         rows = (total_rows or 0) if briefed.is_pinned else briefed.prior_rows
         if briefed.stepper or rows < LEAST_ROWS:
             return None
-        usual = usual_squares(briefed.guide.hessian, layout.dense_size, briefed.cost.penalty(layout.size))
+        usual = briefed.safe_squares()
         if briefed.is_pinned:
             return cls(None, usual, 1.0)
         try:
@@ -74,7 +73,7 @@ class Glide:
 
     def __init__(self, learner: Learner, course: Course) -> None:
         self._learner, self._course, size = learner, course, learner.layout.size
-        self._sum = QuadraticSum(course.usual)
+        self._sum, self._expected = QuadraticSum(course.usual), learner.expected_sum()
         self._diagonal = learner.guide.hessian.diagonal() + learner.cost.penalty(size) + learner.anchor_ridge()
         self._pull: Floats | float = 0.0  # The whitened gradient of the rows so far.
         self._information = 0.0  # The sum of their curvatures.
@@ -87,17 +86,20 @@ class Glide:
         eta, spread = rows.predictor_and_spread(learner.theta, learner.variances())
         terms = learner.cost.family.weighted_terms(rows.target, eta, rows.weight)
         with np.errstate(over="ignore", invalid="ignore"):
-            value, information = float(terms.loss.sum()), float(terms.curvature.sum())
+            value, information = float(terms.loss.sum()), terms.information()
         gradient = rows.design.transposed_times(terms.slope, size)
         if not np.isfinite(value + information):
             return False
         if course.curvature and not self._agrees(gradient, course.curvature, information):
             return False
         self._sum.add_linear(value, gradient)
+        self._expected.add(rows, eta, rows.weight, size)
+        learner.tally.note_ahead(value, rows)
         learner.keep(rows, eta, terms, spread, random, self._add_curvature(rows, terms.curvature, spread, random))
         return True
 
     def land(self) -> Quadratic:
+        self._learner.expected += self._expected.total()
         return self._sum.around(self._learner.theta)
 
     def _agrees(self, gradient: Floats, past_curvature: FullCurvature, information: float) -> bool:
@@ -111,7 +113,7 @@ class Glide:
             return float(pull @ pull) * past / (past + information) ** 2
 
         pull = past_curvature.whitened(gradient)
-        unit = learner.dispersion if learner.cost.family.is_quadratic else 1.0  # Of η², which there has the target's.
+        unit = learner.unit**2
         all_pull, all_information = self._pull + pull, self._information + information
         by_chance = learner.chance_move(all_information, past + all_information)
         if not mean_square(all_pull, all_information) - 2 * by_chance < CALM * unit:

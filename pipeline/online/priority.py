@@ -19,18 +19,34 @@ def coefficient_variances(information: Floats, is_cut: Mask, dispersion: float) 
 
 
 def priorities(
-    terms: Terms, spread: Floats, drift: float, least_curvature: Floats, remainder: Terms | None = None
+    terms: Terms, spread: Floats, drift: float, least_curvature: Floats, unit: float, remainder: Terms | None = None
 ) -> Floats:
     """How much each row's remainder is likely to matter in the end. Any positive values would be unbiased.
 
-    `spread` is the variance v of the row's η, and `drift` the mean square by which η moved lately. A remainder of
-    slope r moves the estimate by √v·|r| standard errors, and one of curvature c changes a variance by the share
-    v·|c|. Each is what it is now, if known, plus what a further move d of η would add: about h·d² and h·d.
+    `spread` is the variance v of the row's η, and `drift` the mean square by which η moved lately, in `unit`s. A
+    remainder of slope r moves the estimate by √v·|r| standard errors, and one of curvature c changes a variance by the
+    share v·|c|. Each is what it is now, if known, plus what a further move d of η would add: about h·d² and h·d.
     """
-    priority = _of_further_moves(terms.slope, terms.curvature, spread, drift, least_curvature)
+    _, slope, curvature = terms.magnitudes()
+    priority = _of_further_moves(
+        slope if unit == 1 else slope / unit, curvature, spread, drift * unit**2, least_curvature
+    )
+    priority /= unit
     if remainder is not None:
+        remainder = remainder.magnitudes()
         priority += np.sqrt(spread) * np.abs(remainder.slope) + _CURVATURE_WEIGHT * spread * np.abs(remainder.curvature)
     return priority
+
+
+def sandwich_priorities(terms: Terms, spread: Floats, moved: Floats | float, variance: Floats) -> Floats:
+    """For robust errors, which sum each slope's square. A move d of η changes that by about 2·g·h·d.
+
+    `moved` is the square of what η has moved or may, and `variance` what the model expects of g²/h.
+    """
+    _, slope, curvature = terms.magnitudes()
+    with np.errstate(all="ignore"):
+        priority = _CURVATURE_WEIGHT * spread * 2 * np.abs(slope * curvature) * np.sqrt(spread + moved) / variance
+    return np.asarray(np.nan_to_num(priority).clip(max=1e200))
 
 
 @compiled

@@ -7,9 +7,11 @@ import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.compiler import compiled
-from fitonce.pipeline.design import Rows
-from fitonce.pipeline.expected import Expected
-from fitonce.pipeline.families.base import Family, Terms
+from fitonce.pipeline.cost import Cost
+from fitonce.pipeline.design import Rows, joined
+from fitonce.pipeline.expected import Expected, ExpectedSum
+from fitonce.pipeline.families.base import Family, Terms, squared
+from fitonce.pipeline.families.negative_binomial import NegativeBinomial, best_alpha
 
 _RUN = 4  # Rows drawn with one random start. Longer runs could fall in step with periodic data.
 
@@ -43,6 +45,7 @@ class Sample:
     anchor: Floats  # The predictor η̃ at which the summary expanded each row.
     chance: Floats
     counted: Floats | None = None  # The chance that the summary has each row's curvature, unless it is sure to.
+    alpha: Floats | None = None  # Where that is being estimated, the α at which it expanded each.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,8 +56,26 @@ class Sample:
         return self.rows.weight / self.chance
 
     def take(self, chosen: Indices) -> "Sample":
-        counted = None if self.counted is None else self.counted[chosen]
-        return Sample(self.rows.take(chosen), self.anchor[chosen], self.chance[chosen], counted)
+        counted, alpha = (None if values is None else values[chosen] for values in (self.counted, self.alpha))
+        return Sample(self.rows.take(chosen), self.anchor.take(chosen, axis=-1), self.chance[chosen], counted, alpha)
+
+    def anchored(self, family: Family) -> Family:
+        """As it was when the rows were expanded."""
+        return (
+            family.with_alpha(self.alpha) if isinstance(family, NegativeBinomial) and self.alpha is not None else family
+        )
+
+    def with_best_alpha(self, cost: Cost, expected: Expected, eta: Floats) -> Cost:
+        """By the slope that all rows had where they were expanded, and the change in that of these rows since."""
+        family, before, target, weight = cost.family, self.anchored(cost.family), self.rows.target, self.weight
+        if not (cost.alpha and isinstance(family, NegativeBinomial) and isinstance(before, NegativeBinomial)):
+            return cost
+        with np.errstate(all="ignore"):
+            rest = expected.alpha_slope - float(weight @ before.alpha_slope(target, self.anchor))
+            alpha = best_alpha(
+                lambda at: rest + float(weight @ family.with_alpha(at).alpha_slope(target, eta)), cost.alpha
+            )
+        return cost.with_alpha(alpha)
 
     def thinned(self, priority: Floats, threshold: float, random: np.random.Generator) -> "Sample":
         """Lower each row's chance to priority / threshold, and draw again. Weighted sums stay unbiased."""
@@ -79,22 +100,23 @@ class Sample:
                 break
         return threshold
 
-    def change_in_expected(self, family: Family, eta: Floats, size: int) -> Expected:
+    def change_in_expected(self, cost: Cost, eta: Floats, size: int) -> Expected:
         """What the rows that these stand for add to the expected sums, as they move from their anchors to η."""
-        before = Expected.of_rows(self.rows, family, self.anchor, -self.weight, size)
-        return before + Expected.of_rows(self.rows, family, eta, self.weight, size)
+        before = ExpectedSum(self.anchored(cost.family), cost.errors).add(self.rows, self.anchor, -self.weight, size)
+        return before.total() + ExpectedSum(cost.family, cost.errors).add(self.rows, eta, self.weight, size).total()
 
     def renumbered(self, places: Indices) -> "Sample":
         return replace(self, rows=replace(self.rows, design=self.rows.design.renumbered(places)))
 
     @staticmethod
     def stack(parts: Sequence["Sample"]) -> "Sample":
-        is_exact = all(part.counted is None for part in parts)
+        lengths = list(map(len, parts))
         return Sample(
             Rows.stack([part.rows for part in parts]),
-            np.concatenate([part.anchor for part in parts]),
+            np.concatenate([part.anchor for part in parts], axis=-1),
             np.concatenate([part.chance for part in parts]),
-            None if is_exact else np.concatenate([np.ones(len(p)) if p.counted is None else p.counted for p in parts]),
+            joined([part.counted for part in parts], lengths),
+            joined([part.alpha for part in parts], lengths),
         )
 
 
@@ -103,7 +125,7 @@ class Remainder:
 
     def __init__(self, sample: Sample, family: Family) -> None:
         self._sample, self._family, self._weight = sample, family, sample.weight
-        self._expansion = family.weighted_terms(sample.rows.target, sample.anchor, self._weight)
+        self._expansion = sample.anchored(family).weighted_terms(sample.rows.target, sample.anchor, self._weight)
 
     def terms(self, eta: Floats) -> Terms:
         exact = self._family.weighted_terms(self._sample.rows.target, eta, self._weight)
@@ -117,8 +139,17 @@ class Remainder:
         One part is from drawing the kept rows. The other is from drawing the rows whose curvature was summed.
         """
         sample = self._sample
-        variances: Floats = (1 - sample.chance) * np.square(self.terms(eta).slope)
+        variances: Floats = (1 - sample.chance) * squared(self.terms(eta).slope)
         if sample.counted is not None:
             moved_slope = self._expansion.curvature * (eta - sample.anchor)
             variances += sample.chance * (1 / sample.counted - 1) * np.square(moved_slope)
         return variances
+
+    def loss_variance(self, eta: Floats) -> float:
+        """Of the corrected loss, from the same two draws."""
+        sample = self._sample
+        variance = float((1 - sample.chance) @ np.square(self.terms(eta).loss))
+        if sample.counted is not None:
+            moved_loss = self._expansion.curvature * np.square(eta - sample.anchor) / 2
+            variance += float((sample.chance * (1 / sample.counted - 1)) @ np.square(moved_loss))
+        return variance

@@ -5,17 +5,18 @@ One scan can serve several fits. Each has its own learner, and the rounds are th
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from fitonce.pipeline.allocator import trim_heaps
 from fitonce.pipeline.fit import Fit
-from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.finish import finish
 from fitonce.pipeline.online.glide import LEAST_ROWS, Course
 from fitonce.pipeline.online.learner import CALM, Learner
 from fitonce.pipeline.online.reservoir import Reservoir
 from fitonce.pipeline.online.task import Briefing, learn
+from fitonce.pipeline.path import tuned
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task, worthwhile_rows
 from fitonce.storage.errors import InputError
@@ -34,6 +35,14 @@ class Member:
     briefed: Learner | None = None  # What the tasks of the present round start from.
     last: Solution | None = None  # Of the pass before this one.
     wander: float | None = None  # What `Learner.wander_since` gave for the last round.
+    curve: list[list[float]] = field(default_factory=list)  # As in Solution.
+
+    @classmethod
+    def initial(cls, fit: Fit) -> "Member":
+        kept, problem = Reservoir(fit.keep_rows), fit.problem
+        learner = fit.earlier or Learner(problem.cost, fit.new_layout(), kept, stepper=fit.stepper())
+        learner.total_rows = 0 if problem.is_stream else fit.earlier_rows + problem.rows
+        return cls(learner, np.random.default_rng([fit.seed, fit.earlier_rows] if fit.earlier else fit.seed))
 
 
 @dataclass
@@ -46,26 +55,17 @@ class OnlineState:
 
     @classmethod
     def initial(cls, fits: Mapping[str, Fit]) -> "OnlineState":
-        return cls(
-            {
-                name: Member(
-                    Learner(
-                        fit.problem.cost,
-                        Layout.empty(fit.problem.formula),
-                        Reservoir(fit.keep_rows),
-                        stepper=fit.stepper(),
-                    ),
-                    np.random.default_rng(fit.seed),
-                )
-                for name, fit in fits.items()
-            }
-        )
+        return cls({name: Member.initial(fit) for name, fit in fits.items()})
+
+
+def conclude(fit: Fit, learner: Learner) -> Solution:
+    return tuned(partial(finish, learner), learner.cost, fit.path) if fit.path else finish(learner)
 
 
 class OnlineSolver:
     def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: OnlineState) -> None:
         self._fits, self._scan, self._state = fits, scan, state
-        (self._seed,) = {fit.seed for fit in fits.values()}
+        (self._seed,) = {(fit.seed, fit.earlier_rows) if fit.earlier else (fit.seed,) for fit in fits.values()}
         self._unfinished: Mapping[str, Learner] = {}  # From the task that met the deadline.
 
     def read(self, reason: str) -> Iterator[tuple[str, InputError]]:
@@ -89,7 +89,7 @@ class OnlineSolver:
         if member.last and member.learner.tally.rows != member.last.tally.rows:
             raise changed(problem.name)
         problem.check_fittable(member.learner.tally)
-        solution = finish(member.learner)
+        solution = replace(conclude(self._fits[name], member.learner), curve=member.curve)
         self._scan.observer.estimated(solution.layout, solution.answer.point)
         return solution
 
@@ -106,14 +106,14 @@ class OnlineSolver:
     def refine(self, name: str, last: Solution) -> None:
         """Set a fit to expand every row at its last estimate in the next pass."""
         member = self._state.members[name]
-        member.learner.guide, member.last = last.loss, last
+        member.learner.guide, member.learner.cost, member.last = last.loss, last.cost or member.learner.cost, last
         member.learner = replace(member.learner.fork(), is_pinned=True, drift=0.0, prior_rows=0)
         member.learner.kept.threshold = 0.0
 
     def _begin_round(self, chunks: Sequence[Chunk]) -> None:
         cursor, cuts = self._state.cursor, self._scan.cuts
         learners = [member.learner for member in self._state.members.values()]
-        sampled = [learner for learner in learners if not learner.cost.family.is_quadratic]
+        sampled = [learner for learner in learners if learner.cost.keeps_rows]
         if learners[0].stepper:  # Each step needs the one before it, and rows as well mixed as can be.
             cursor.begin_round(chunks, 0, cuts.task_rows, cuts.lanes)
         elif learners[0].is_pinned:
@@ -157,9 +157,11 @@ class OnlineSolver:
             limits.append(self._fits[name].room.admit(lanes, member.learner.layout))
             member.briefed.layout.most_columns = member.learner.layout.most_columns
             briefed[name] = member.briefed
-        total_rows = None if self._scan.stream else self._scan.rows
+        # A state will meet rows that nobody has counted yet.
+        is_endless = self._scan.stream or any(fit.keeps_state for fit in self._fits.values())
+        total_rows = None if is_endless else self._scan.rows
         courses = {name: Course.of(briefed[name], total_rows, state.members[name].wander) for name in briefed}
-        briefing = Briefing(briefed, courses, (self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
+        briefing = Briefing(briefed, courses, (*self._seed, state.passes), self._scan.pace, is_alone=len(tasks) == 1)
         trim_heaps(max(learner.layout.size for learner in briefed.values()))
         lessons = self._scan.executor.map(learn, briefing, tasks, min(filter(None, limits), default=None))
         for task in tasks:
@@ -190,6 +192,14 @@ class OnlineSolver:
                 learner.settle(member.random)
         except InputError as fault:
             return fault
+        if (ahead := learner.tally.ahead)[1] and not learner.is_pinned:
+            # The last point is always the latest, and the others are a tenth apart.
+            del member.curve[
+                len(member.curve) - (len(member.curve) > 1 and member.curve[-1][0] < 1.1 * member.curve[-2][0]) :
+            ]
+            member.curve.append([learner.tally.rows, ahead[0] / ahead[1]])
+            if len(self._fits) == 1:
+                self._scan.observer.validated(ahead[0] / ahead[1])
         if ends_round:
             if member.briefed and member.briefed.prior_rows:
                 member.wander = learner.wander_since(member.briefed)

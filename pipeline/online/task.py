@@ -7,7 +7,6 @@ import numpy as np
 
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.encoder import Encoder
-from fitonce.pipeline.gram import usual_squares
 from fitonce.pipeline.online.glide import LEAST_ROWS, Course, Glide
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.problem import changed
@@ -21,7 +20,7 @@ from fitonce.storage.source import Meter
 class Briefing:
     learners: dict[str, Learner]  # By fit.
     courses: dict[str, Course | None]
-    seed: tuple[int, int]
+    seed: tuple[int, ...]
     pace: Pace
     is_alone: bool  # The round's only task, whose estimates are therefore the pass's.
 
@@ -39,7 +38,7 @@ class _Pupil:
 
     def __init__(self, briefed: Learner, course: Course | None, meter: Meter, random: np.random.Generator) -> None:
         self.learner = learner = briefed.fork()
-        self.encoder = Encoder(learner.layout, learner.cost.family, meter)
+        self.encoder = Encoder(learner.layout, learner.cost.family, meter, learner.cost)
         learner.tally, learner.usual = self.encoder.tally, course.usual if course else None
         self._glide, self._random = course and Glide(learner, course), random
 
@@ -50,10 +49,8 @@ class _Pupil:
 
     def allow_float32(self) -> None:
         """For the first task, which has no course."""
-        learner = self.learner
-        if learner.usual is None and not learner.stepper:
-            layout = learner.layout
-            learner.usual = usual_squares(learner.guide.hessian, layout.dense_size, learner.cost.penalty(layout.size))
+        if self.learner.usual is None:
+            self.learner.usual = self.learner.safe_squares()
 
     def make_room(self) -> None:
         if self.learner.kept.is_crowded:

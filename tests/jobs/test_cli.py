@@ -15,7 +15,6 @@ import pytest
 from cases import make_table
 from reference import exact_fit
 
-from fitonce.jobs.cli import main
 from fitonce.pipeline import batch
 from fitonce.pipeline.newton import batch_rule
 
@@ -31,17 +30,6 @@ FIT_KEYS = {
     "seconds",
     "warnings",
 }
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
-
-    return call
 
 
 def test_fit_then_predict(run, parquet):

@@ -227,9 +227,21 @@ def test_a_very_strong_predictor_is_not_separated(parquet):
     assert exact_fit(frame, "y ~ x", "binomial").gap(model) < 0.01 or not model.is_usable
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_a_nearly_collinear_column_is_left_out_of_the_errors_and_deviance_too(parquet, family):
-    frame = make_table(family, ROWS).assign(t=lambda f: 1.7e9 + 4000 * f.z, y=lambda f: f.y + (f.x * (f.z - 3) > 0))
+def with_timestamps(family):
+    return make_table(family, ROWS).assign(t=lambda f: 1.7e9 + 4000 * f.z, y=lambda f: f.y + (f.x * (f.z - 3) > 0))
+
+
+def test_least_squares_resolves_a_nearly_collinear_column(parquet):
+    model, expected = (
+        fitonce.fit(parquet(with_timestamps("gaussian")), "y ~ t*x"),
+        exact_fit(with_timestamps("gaussian"), "y ~ z*x"),
+    )
+    assert 4000 * model.coefficients["t:x"] == pytest.approx(expected.coefficients["z:x"], rel=1e-7)
+    assert 4000 * model.standard_errors["t:x"] == pytest.approx(expected.errors["z:x"], rel=1e-7)
+
+
+def test_a_nearly_collinear_column_is_left_out_of_the_errors_and_deviance_too(parquet):
+    family, frame = "poisson", with_timestamps("poisson")
     model = fitonce.fit(parquet(frame), "y ~ t*x", family=family, keep_rows=2000)
     assert "subtract a typical value" in model.warnings[0]
     expected = exact_fit(frame, "y ~ z + x", family)

@@ -116,7 +116,7 @@ def test_the_reference_is_the_first_level_in_sorted_order_and_unused_levels_are_
         ("y ~ y + x", "also stands among the terms"),
         ("y ~ log(a)", "'a' holds text"),
         ("y ~ I(month == '9')", "'month' holds numbers"),
-        ("y ~ poly(x, 2)", "Unknown function poly"),
+        ("y ~ loess(x, 2)", "Unknown function loess"),
         ("y ~ log(x, 2)", "takes 1 plain argument"),
         ("y ~ x + offset(log(e))", "--offset"),
         ("y ~ day", r"Write C\(day\)"),

@@ -24,7 +24,7 @@ def load(tmp_path):
         (JOB + "grid.l3 = [1]", "job 'late': unknown key 'l3'"),
         (JOB + "family = 'gama'", "job 'late': Unknown family 'gama'. Did you mean 'gamma'"),
         (JOB + "grid.l2 = [1, -1]", "job 'late': --l2 must be"),
-        (JOB + "l2 = [1, 2]", r"write grid.l2 = \["),
+        (JOB + "seed = [1, 2]", r"write grid.seed = \["),
         (JOB + "seed = true", "seed = True is wrong"),
         (JOB + "priority = 'high'", "priority = 'high' is wrong"),
         (JOB + "time = 'soon'", "Cannot read 'soon' as a length of time"),

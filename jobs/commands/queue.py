@@ -1,4 +1,4 @@
-"""The commands for specs and clusters. Each imports what it needs when it runs."""
+"""The commands for specs and clusters."""
 
 import json
 import sys
@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fitonce.jobs.commands.flags import JSON, QUIET
 from fitonce.jobs.exit_status import FAULT, INTERRUPTED
 from fitonce.storage.errors import printable
 
 if TYPE_CHECKING:
     from fitonce.jobs.queue.home import Folder
-
-JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
 @click.command()

@@ -1,0 +1,60 @@
+"""The threads, workers and memory that a lone command may use."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from operator import methodcaller
+
+from fitonce.cluster.deployment import Deployment
+from fitonce.cluster.errors import ClusterError
+from fitonce.cluster.machine import usable_cores, usable_memory
+from fitonce.cluster.pool import Pool
+from fitonce.cluster.share import Share, sole_share
+from fitonce.jobs.options import Options
+from fitonce.pipeline.budget import Budget
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import Chunk
+from fitonce.storage.stream import StreamChunk
+from fitonce.storage.units import parse_size
+
+
+def budget_of(options: Options) -> Budget:
+    threads = int(options.threads or max(usable_cores(), options.workers or 1))
+    workers = int(options.workers or threads) if options.cluster == "local" else 0
+    if workers > threads:
+        raise InputError(f"--threads {threads} is too few for --workers {workers}: each worker needs one.")
+    return Budget(
+        memory=usable_memory() if options.memory is None else parse_size(options.memory),
+        threads=threads,
+        processes=workers,
+        is_stated=options.memory is not None,
+        has_own_threads=options.cluster in (None, "local"),
+    )
+
+
+@contextmanager
+def alone(options: Options, chunks: Sequence[Chunk], threads: int | None = None) -> Iterator[Share]:
+    """The cluster that the options name, or their threads, or just so many of those."""
+    budget = budget_of(options)
+    threads, workers = threads or budget.threads, budget.processes
+    if options.cluster is None:
+        deployment = Deployment(kind="threads", threads_each=threads)
+    elif workers:
+        deployment = Deployment(kind="local", workers=workers, threads_each=-(-threads // workers))
+    else:
+        deployment, threads = Deployment(kind="address", address=options.cluster), options.threads or 0
+    with deployment.open() as pool:
+        check_workers(pool, chunks)
+        with sole_share(pool, threads or math.inf) as share:
+            yield share
+
+
+def check_workers(pool: Pool, chunks: Sequence[Chunk]) -> None:
+    pool.check_versions()
+    ends = [chunk for chunk in (*chunks[:1], *chunks[-1:]) if not isinstance(chunk, StreamChunk)]
+    for chunk in {chunk.file: chunk for chunk in ends}.values():
+        for worker, answer in pool.everywhere(methodcaller("is_visible"), chunk).items():
+            if answer is not True:
+                cause = f" ({answer})" if isinstance(answer, Exception) else ""
+                mend = "Every worker needs the data under the same path, and the packages and credentials to read it."
+                raise ClusterError(f"Worker {worker} cannot see {chunk.file}{cause}. {mend}")

@@ -1,0 +1,199 @@
+"""Estimators for scikit-learn, on arrays of numbers."""
+
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.jobs.states import Kept, Update
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.model import Model
+from fitonce.pipeline.problem import NoModel
+from fitonce.storage.errors import InputError
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_array
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("fitonce's estimators need scikit-learn 1.6 or later: pip install scikit-learn") from error
+
+_FLOATS = [np.float64, np.float32]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    model_: Model
+    _kept: Kept | None = None
+    _waiting: tuple[pa.Table, ...] = ()  # Batches that have no model on their own, as with one class alone.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _own_options(self) -> dict[str, Any]:
+        return {}
+
+    def _forget(self) -> None:
+        for name in ("model_", "classes_", "_kept", "_waiting"):
+            self.__dict__.pop(name, None)
+
+    def _learn(self, x: Floats, y: Floats, sample_weight: Any, is_partial: bool) -> Self:
+        weight = np.ones(len(y)) if sample_weight is None else sample_weight
+        weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+        if weight.shape != y.shape:
+            raise InputError(f"sample_weight has the shape {weight.shape}, and y has {y.shape}.")
+        table = pa.table(_columns(x) | {"y": np.asarray(y, np.float64), "weight": weight})
+        table = pa.concat_tables([*self._waiting, table], promote_options="permissive")
+        given = {name: value for name, value in self.get_params().items() if name != "fit_intercept"}
+        options = Options(**given | self._own_options(), weights="weight")
+        formula = f"y ~ {int(bool(self.fit_intercept))} + ."
+        if options.solver != "online":
+            if is_partial:
+                raise InputError(f"partial_fit needs the online solver, not {options.solver}.")
+            self.model_ = Job(table, formula, options).run(progress=False)
+            return self
+        update = Update(table, self._kept or formula, options)
+        try:
+            self.model_ = update.run(progress=False)
+        except NoModel:
+            if not is_partial:
+                raise
+            self._waiting = (table.take(pa.arange(0, len(table))),)  # The caller may fill its arrays again.
+            return self
+        self._kept, self._waiting = update.kept, ()
+        return self
+
+    def _features(self, x: Any) -> Floats:
+        check_is_fitted(self)
+        return np.asarray(validate_data(self, x, reset=False, dtype=_FLOATS))
+
+    @property
+    def _values(self) -> Floats:
+        """[predictor, coefficient], beginning with the intercept. An aliased one is zero."""
+        check_is_fitted(self)
+        values = np.nan_to_num(self.model_.estimate.values).reshape(self.model_.layout.width, -1)
+        return np.pad(values, ((0, 0), (int(not self.model_.layout.formula.has_intercept), 0)))
+
+
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """A generalised linear model. The parameters are the options of `fitonce.fit`, and `model_` is its result."""
+
+    def __init__(
+        self,
+        family: str = "gaussian",
+        *,
+        link: str | None = None,
+        power: float | None = None,
+        dispersion: float | None = None,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        errors: str = "model",
+        solver: str = "online",
+        keep_rows: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._forget()
+        x, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
+        return self._learn(x, y, sample_weight, is_partial=False)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Afterwards the model is that of all rows so far."""
+        is_first = not (self._kept or self._waiting)
+        x, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, reset=is_first)
+        return self._learn(x, y, sample_weight, is_partial=True)
+
+    def predict(self, X: Any) -> Floats:
+        x = self._features(X)
+        return self.model_.predict(_columns(x))
+
+    @property
+    def coef_(self) -> Floats:
+        return self._values[0, 1:]
+
+    @property
+    def intercept_(self) -> float:
+        return float(self._values[0, 0])
+
+
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic regression of two or more classes. `l2` is 1/C, and its default that of LogisticRegression."""
+
+    def __init__(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        errors: str = "model",
+        solver: str = "online",
+        keep_rows: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._forget()
+        x, y = validate_data(self, X, y, dtype=_FLOATS)
+        return self._learn(x, self._codes(y, y), sample_weight, is_partial=False)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Afterwards the model is that of all rows so far, once they hold two classes. The first call names all."""
+        if (is_first := not hasattr(self, "classes_")) and classes is None:
+            raise InputError("The first call of partial_fit must name all classes.")
+        x, y = validate_data(self, X, y, dtype=_FLOATS, reset=is_first)
+        return self._learn(x, self._codes(y, classes), sample_weight, is_partial=True)
+
+    def decision_function(self, X: Any) -> Floats:
+        scores = self._features(X) @ self.coef_.T + self.intercept_
+        return np.asarray(scores[:, 0] if len(self.classes_) == 2 else scores)
+
+    def predict_proba(self, X: Any) -> Floats:
+        x = self._features(X)
+        chances = self.model_.predict(_columns(x))
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+    @property
+    def coef_(self) -> Floats:
+        return self._by_class[:, 1:]
+
+    @property
+    def intercept_(self) -> Floats:
+        return self._by_class[:, 0]
+
+    @property
+    def _by_class(self) -> Floats:
+        """Without a penalty the first of several classes is the reference, and has zeros."""
+        values = self._values
+        return values if len(self.classes_) == 2 else np.pad(values, ((len(self.classes_) - len(values), 0), (0, 0)))
+
+    def _own_options(self) -> dict[str, Any]:
+        count = len(self.classes_)
+        return {"family": "binomial"} if count == 2 else {"family": "multinomial", "classes": range(count)}
+
+    def _codes(self, y: Any, classes: Any) -> Floats:
+        check_classification_targets(y)
+        named = self.classes_ if classes is None else np.unique(classes)
+        if len(named) < 2:
+            raise InputError(f"A classifier needs two classes or more, and there is only one class: {named[0]}.")
+        if not np.array_equal(named, getattr(self, "classes_", named)) or not np.isin(y, named).all():
+            raise InputError(f"The classes must stay those of the first call: {getattr(self, 'classes_', named)}.")
+        self.classes_: Any = named
+        return np.asarray(np.searchsorted(named, y))
+
+
+def _columns(x: Floats) -> dict[str, Floats]:
+    return {f"x{position}": np.ascontiguousarray(column) for position, column in enumerate(x.T)}

@@ -1,0 +1,57 @@
+"""From a formula's text and options to a problem on some data."""
+
+import os
+
+from fitonce.jobs.options import Options
+from fitonce.pipeline import state_file
+from fitonce.pipeline.binder import Binder
+from fitonce.pipeline.encoder import class_name
+from fitonce.pipeline.families.multinomial import Multinomial
+from fitonce.pipeline.formula import Formula, used_columns
+from fitonce.pipeline.formula_parser import parse_formula
+from fitonce.pipeline.model import Model, load
+from fitonce.pipeline.objective import Objective
+from fitonce.pipeline.problem import Problem
+from fitonce.pipeline.selection import possible_chunks
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import Source
+
+
+class NoRows(InputError):
+    """The metadata shows that there is nothing to read."""
+
+
+def pose(source: Source, text: str, options: Options) -> tuple[Problem, Objective]:
+    like, classes = _like(options.like) if options.like else (None, [])
+    binder = Binder(source, like)
+    formula = parse_formula(text, binder, options.roles)
+    if formula.trials and formula.response.is_categorical:
+        raise InputError(f"With --trials the response counts successes, but {formula.response.name} is categorical.")
+    if not isinstance(options.family, Multinomial):
+        classes = []
+    elif formula.offset:
+        raise InputError("A multinomial model takes no offset: it would add the same to every class.")
+    elif not (classes or options.classes):
+        classes = list(map(class_name, binder.glance.classes(formula.response)))
+        if len(classes) < 2:
+            raise InputError(f"{formula.response.name} is {classes[0]!r} in every row, and a model needs two classes.")
+    objective = options.objective(classes)
+    return problem_on(source, formula, objective, binder.glance.meter.bytes_read), objective
+
+
+def problem_on(source: Source, formula: Formula, objective: Objective, glanced_bytes: int = 0) -> Problem:
+    Binder(source).check(formula.factors)
+    columns = used_columns(formula.factors)
+    chunks = possible_chunks(source, columns, formula.where)
+    pruned = sum(chunk.rows for chunk in source.chunks(columns)) - sum(c.rows for c in chunks) if formula.where else 0
+    if not chunks:
+        raise NoRows(f"{source.name} holds no rows{' that meet --where' * bool(pruned)}.")
+    return Problem(source.name, chunks, formula, objective.cost(), pruned, glanced_bytes)
+
+
+def _like(given: str | os.PathLike[str] | Model) -> tuple[Formula, list[str]]:
+    if not isinstance(given, Model) and state_file.is_state(given):
+        knowledge = state_file.read_knowledge(given)
+        return knowledge.formula, list(knowledge.objective.classes)
+    model = given if isinstance(given, Model) else load(given)
+    return model.layout.formula, model.classes

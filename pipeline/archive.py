@@ -1,0 +1,119 @@
+"""Values of the solvers as a zip archive of JSON and arrays, without pickles.
+
+Classes and their fields are stored by name, so renaming one needs a migration here, and a new field needs a default.
+"""
+
+import json
+import os
+import zipfile
+from collections import Counter
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fitonce.pipeline.baseline import Baseline
+from fitonce.pipeline.batch import BatchState, Pass
+from fitonce.pipeline.batch_task import Sums
+from fitonce.pipeline.cost import Cost
+from fitonce.pipeline.design import ClassDesign, Design, Rows
+from fitonce.pipeline.expected import Expected
+from fitonce.pipeline.formula import Formula
+from fitonce.pipeline.held_rows import HeldRows
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.reservoir import Reservoir
+from fitonce.pipeline.online.sample import Sample
+from fitonce.pipeline.online.solver import Member, OnlineState
+from fitonce.pipeline.online.stepper import Stepper
+from fitonce.pipeline.problem import Solution
+from fitonce.pipeline.quadratic import Quadratic
+from fitonce.pipeline.scan import Cursor
+from fitonce.pipeline.tally import Tally
+from fitonce.storage.atomic import replacing
+from fitonce.storage.source import Meter
+
+_OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
+_OF_ROWS = (Design, ClassDesign, Rows, Layout, Quadratic, Expected, Tally, Baseline, HeldRows, Meter)
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}
+
+
+def write(path: str | os.PathLike[str], head: dict[str, Any], value: object) -> None:
+    """The head goes to `label.json`, and the value to `state.json` and numbered arrays. Formulas are not stored."""
+    arrays: dict[int, tuple[int, NDArray[Any]]] = {}
+    document = _to_json(value, arrays)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr("label.json", json.dumps(head))
+        archive.writestr("state.json", json.dumps(document))
+        for number, array in arrays.values():
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _to_json(value: Any, arrays: dict[int, tuple[int, NDArray[Any]]]) -> Any:
+    match value:
+        case np.generic():
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+        case np.ndarray():
+            return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
+        case list():
+            return [_to_json(item, arrays) for item in value]
+        case tuple():
+            return {"tuple": _to_json(list(value), arrays)}
+        case Counter():
+            return {"counts": dict(value)}
+        case dict():
+            return {"pairs": [_to_json(list(pair), arrays) for pair in value.items()]}
+        case np.random.Generator():
+            return {"random": value.bit_generator.state}
+        case pa.Table():
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.schema) as writer:
+                writer.write_table(value)
+            return {"table": _to_json(np.frombuffer(sink.getvalue(), np.uint8), arrays)}
+        case Formula():
+            return {"given": "formula"}
+        case Cost():  # What a fit may have changed in it.
+            return {"cost": _to_json([value.l1, value.l2, value.scales, value.alpha], arrays)}
+    name = type(value).__name__
+    return {"class": name, "fields": {f.name: _to_json(getattr(value, f.name), arrays) for f in fields(_CLASSES[name])}}
+
+
+class Reader:
+    def __init__(self, archive: zipfile.ZipFile, formula: Formula, cost: Cost) -> None:
+        self._archive, self._formula, self._cost = archive, formula, cost
+        self._arrays: dict[int, NDArray[Any]] = {}
+
+    def fields(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.value(item) for name, item in stored["fields"].items()}
+
+    def value(self, stored: Any) -> Any:
+        match stored:
+            case list():
+                return list(map(self.value, stored))
+            case {"array": number}:
+                if number not in self._arrays:
+                    self._arrays[number] = np.lib.format.read_array(self._archive.open(f"{number}.npy"))
+                return self._arrays[number]
+            case {"tuple": items}:
+                return tuple(self.value(items))
+            case {"counts": counts}:
+                return Counter(counts)
+            case {"pairs": pairs}:
+                return dict(self.value(pairs))
+            case {"random": state}:
+                random = np.random.default_rng()
+                random.bit_generator.state = state
+                return random
+            case {"given": name}:
+                return self._formula if name == "formula" else self._cost
+            case {"cost": [l1, l2, scales, alpha]}:
+                return replace(self._cost, l1=l1, l2=l2, scales=self.value(scales)).with_alpha(alpha)
+            case {"table": content}:
+                return pa.ipc.open_stream(pa.py_buffer(self.value(content))).read_all()
+            case {"class": name}:
+                return _CLASSES[name](**self.fields(stored))
+        return stored

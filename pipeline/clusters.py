@@ -1,0 +1,139 @@
+"""The filling of the cluster-robust sandwich: Σ sₖ·sₖᵀ, where sₖ is the gradient of all of cluster k's rows.
+
+That needs the final θ, and so a pass of its own. Sums that outgrow memory wait in temporary files, split by key.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.encoder import Encoder
+from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.layout import Layout
+from fitonce.pipeline.problem import Solution, changed
+from fitonce.pipeline.scan import OutOfTime, Pace, Scan, Task, one_blas_thread
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import Meter
+
+_MOST_ENTRIES = 1 << 21  # That wait in memory to be added up.
+_FILES = 127  # A prime, since keys may be whole numbers in even steps.
+_TILE_ENTRIES = 1 << 19
+
+
+class _Scores(NamedTuple):
+    keys: NDArray[np.uint64]
+    sums: sparse.csr_array  # [key, coefficient]
+
+
+def with_cluster_noise(solution: Solution, family: Family, scan: Scan) -> tuple[Solution, int]:
+    """And the bytes that were read for it."""
+    layout, tasks = solution.layout, scan.tasks(_TILE_ENTRIES // solution.layout.dense_size)
+    request = layout, family, solution.answer.point, replace(scan.pace, block_rows=_block_rows(layout, scan))
+    bytes_read = rows = 0
+    with ExitStack() as stack:
+        files: list[IO[bytes]] = []
+        waiting: list[_Scores] = []
+        for task, (parts, used, read, size) in zip(tasks, scan.executor.map(_sum, request, tasks), strict=True):
+            bytes_read, rows = bytes_read + size, rows + used
+            scan.observer.rows_read(task.number, read)
+            scan.observer.advanced(size)
+            if read < task.rows:
+                raise OutOfTime
+            if _entries(waiting := _compacted(waiting + parts)) > _MOST_ENTRIES // 2 and len(waiting) == 1:
+                files = files or [stack.enter_context(tempfile.TemporaryFile()) for _ in range(_FILES)]
+                _spill(waiting.pop(), files)
+        if rows != solution.tally.rows:
+            raise changed(scan.chunks[0].file)
+        if files and waiting:
+            _spill(_added(waiting), files)
+        noise, clusters = np.zeros((layout.size, layout.size)), 0
+        for scores in (_gathered(file, layout.size) for file in files) if files else [_added(waiting)]:
+            noise += _squares(scores.sums) if scores else 0.0
+            clusters += len(scores.keys) if scores else 0
+    return replace(solution, expected=replace(solution.expected, noise=noise), clusters=clusters), bytes_read
+
+
+def _block_rows(layout: Layout, scan: Scan) -> int:
+    return max(256, min(scan.cuts.block_rows, _TILE_ENTRIES // (layout.dense_size + len(layout.cells)) // layout.width))
+
+
+@one_blas_thread
+def _sum(request: tuple[Layout, Family, Floats, Pace], task: Task) -> tuple[list[_Scores], int, int, int]:
+    layout, family, theta, pace = request
+    encoder, parts, width = Encoder(layout.unbounded(), family, Meter()), list[_Scores](), layout.width
+    assert layout.formula.clusters
+    for batch in (batch for batches in task.blocks(pace, encoder.tally.meter) for batch in batches):
+        frame, rows = encoder.framed(batch)
+        if rows is None:
+            continue
+        if encoder.layout.size != len(theta):
+            raise changed(batch.file)
+        encoder.tally.rows += len(rows)
+        slopes = np.atleast_2d(family.weighted_terms(rows.target, rows.predictor(theta), rows.weight).slope).T
+        columns, entries = rows.design.by_row()
+        places = (columns.astype(np.int32)[:, :, np.newaxis] * width + np.arange(width, dtype=np.int32)).ravel()
+        values = (entries[:, :, np.newaxis] * slopes[:, np.newaxis]).ravel()
+        starts = np.arange(len(rows) + 1, dtype=np.int32) * (len(values) // len(rows))
+        scores = sparse.csr_array((values, places, starts), shape=(len(rows), len(theta)))
+        parts = _compacted([*parts, _added([_Scores(frame.keys(layout.formula.clusters), scores)])])
+    return parts, encoder.tally.rows, encoder.tally.rows_read, encoder.tally.meter.bytes_read
+
+
+def _entries(parts: Sequence[_Scores]) -> int:
+    return sum(int(part.sums.nnz) for part in parts)
+
+
+def _compacted(parts: list[_Scores]) -> list[_Scores]:
+    """Added up once they are many, and the first is no longer most of them."""
+    return [_added(parts)] if parts and _entries(parts) > max(_MOST_ENTRIES, 2 * _entries(parts[:1])) else parts
+
+
+def _added(parts: Sequence[_Scores]) -> _Scores:
+    keys, places = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
+    members = sparse.csr_array(
+        (np.ones(len(places)), (places.astype(np.int32), np.arange(len(places), dtype=np.int32)))
+    )
+    return _Scores(
+        keys, members @ (sparse.vstack([part.sums for part in parts], "csr") if parts[1:] else parts[0].sums)
+    )
+
+
+def _spill(scores: _Scores, files: Sequence[IO[bytes]]) -> None:
+    homes = scores.keys % np.uint64(_FILES)
+    try:
+        for home in np.unique(homes):
+            sums = scores.sums[chosen := np.flatnonzero(homes == home)]
+            for array in (scores.keys[chosen], sums.data, sums.indices, sums.indptr):
+                np.save(files[int(home)], array)
+    except OSError as error:
+        raise InputError(f"Cannot keep the clusters' sums in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from error
+
+
+def _gathered(file: IO[bytes], size: int) -> _Scores | None:
+    def stored() -> Iterator[_Scores]:
+        while file.tell() < end:
+            keys, *parts = (np.load(file) for _ in range(4))
+            yield _Scores(keys, sparse.csr_array(tuple(parts), shape=(len(keys), size)))
+
+    end, parts = file.tell(), list[_Scores]()
+    file.seek(0)
+    for part in stored():
+        parts = _compacted([*parts, part])
+    return _added(parts) if parts else None
+
+
+def _squares(sums: sparse.csr_array) -> Floats:
+    clusters, size = sums.shape
+    if sums.nnz < clusters * size / 8:
+        return np.asarray((sums.T @ sums).toarray())
+    step = 1 + _TILE_ENTRIES // size
+    return np.asarray(
+        sum(tile.T @ tile for tile in (sums[at : at + step].toarray() for at in range(0, clusters, step)))
+    )

@@ -1,0 +1,90 @@
+"""A distribution of the exponential family under any of its links. Subclasses have shortcuts for the usual link."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.families import links
+from fitonce.pipeline.families.base import Family, Terms
+from fitonce.storage.errors import InputError
+
+_LEAST_CURVATURE = 0.05  # As a share of the expected one.
+
+
+class Totals(NamedTuple):
+    """Sums over all rows, from which the log-likelihood follows."""
+
+    deviance: float
+    observations: float
+    weight: float
+    constant: float  # Of `Glm.constants`.
+
+
+class Glm(Family):
+    links: tuple[str, ...]  # The first is the default.
+    canonical_link = ""
+
+    def __init__(self, link: str | None = None) -> None:
+        self.link = link or self.links[0]
+        if self.link not in self.links:
+            raise InputError(f"The {self.name} family takes the links {', '.join(self.links)}, and not {link!r}.")
+        self.is_canonical = self.link == self.canonical_link
+        self.is_convex = self.is_canonical or self.link == self.links[0]
+        self.has_row_function = hasattr(self, "row_function") and self.link == self.links[0]
+        if self.link in links.POWERS:
+            self.extremes = (None, None)
+
+    @abstractmethod
+    def half_deviance(self, target: Floats, mean: Floats) -> Floats:
+        """Finite also where the mean is a target at the edge of its range."""
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> tuple[Floats, Floats]:
+        """V(μ) and V′(μ)/V(μ)."""
+
+    def is_possible(self, mean: Floats) -> Mask:
+        return mean > 0
+
+    def constants(self, target: Floats, weight: Floats) -> Floats:
+        """What one observation of this prior weight adds to the part of the log-likelihood that no fit changes."""
+        return np.zeros_like(target)
+
+    def log_likelihood(self, totals: Totals) -> float:
+        """As in R. A dispersion is taken as the deviance over the rows."""
+        return totals.constant - totals.deviance / 2
+
+    def mean(self, eta: Floats) -> Floats:
+        return links.mean(self.link, eta)
+
+    def guess(self, target: Floats, count: float = 1.0) -> Floats:
+        size = float(np.abs(target).mean()) or 0.1 / count
+        return links.predictor(self.link, np.maximum((target + target.mean()) / 2, size / 10))
+
+    def unit(self, eta: float) -> float:
+        return abs(eta * links.POWERS[self.link]) if self.link in links.POWERS and not self.is_quadratic else 1.0
+
+    def terms(self, target: Floats, eta: Floats) -> Terms:
+        terms = self._general_terms(target, eta)
+        if self.is_convex:
+            return terms
+        return terms._replace(curvature=np.maximum(terms.curvature, _LEAST_CURVATURE * self.information(eta)))
+
+    def exact_terms(self, target: Floats, eta: Floats) -> Terms:
+        return self.terms(target, eta) if self.is_convex else self._general_terms(target, eta)
+
+    def information(self, eta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            mean = self.mean(eta)
+            rate = links.derivatives(self.link, mean)[0]
+            return rate / self.variance(mean)[0] * rate
+
+    def _general_terms(self, target: Floats, eta: Floats) -> Terms:
+        """A mean that the distribution cannot have costs infinitely much, so the solvers back away from it."""
+        with np.errstate(all="ignore"):
+            mean = self.mean(eta)
+            (rate, bend), (variance, growth) = links.derivatives(self.link, mean), self.variance(mean)
+            slope = (mean - target) * rate / variance
+            loss = np.where(self.is_possible(mean), self.half_deviance(target, mean), np.inf)
+            return Terms(loss, slope, rate / variance * rate + slope * (bend - rate * growth))

@@ -1,0 +1,64 @@
+"""Any number of classes. A row's target is the position of its class."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.families.base import Family, Terms
+
+
+class Multinomial(Family):
+    name = "multinomial"
+    link = "logit"
+    target_range = "one of the classes"
+    has_row_function = False
+
+    def __init__(self, classes: Sequence[str] = (), is_symmetric: bool = False) -> None:
+        """Symmetric, every class has a predictor. Otherwise the first one's is zero."""
+        self.classes, self.is_symmetric = tuple(classes), is_symmetric
+        self.modelled = self.classes[not is_symmetric :]
+        self.width = max(len(self.modelled), 1)
+
+    def terms(self, target: Floats, eta: Floats) -> Terms:
+        log_chances, rows, own = special.log_softmax(self._all(eta), axis=0), np.arange(len(target)), target.astype(int)
+        chances = np.exp(log_chances)
+        slope = chances.copy()
+        slope[own, rows] = np.expm1(log_chances[own, rows])
+        return Terms(-log_chances[own, rows], self._shaped(slope[-self.width :]), self._curvature(chances))
+
+    def mean(self, eta: Floats) -> Floats:
+        """[class, row]"""
+        return np.asarray(special.softmax(self._all(eta), axis=0))
+
+    def information(self, eta: Floats) -> Floats:
+        return self._curvature(self.mean(eta))
+
+    def guess(self, target: Floats, count: float = 1.0) -> Floats:
+        return self._predictor((np.arange(len(self.classes))[:, np.newaxis] == target) * count)
+
+    def null_predictor(self, target: Floats, weight: Floats, count: float) -> Floats:
+        shares = np.bincount(target.astype(int), weight, len(self.classes)) / weight.sum()
+        return self._predictor(shares[:, np.newaxis] * count)
+
+    def outside(self, target: Floats) -> Mask:
+        return (target < 0) | (target >= len(self.classes))
+
+    def _predictor(self, counts: Floats) -> Floats:
+        logs = np.log(counts + 1 / len(self.classes))
+        return self._shaped((logs - logs[0])[-self.width :])
+
+    def _all(self, eta: Floats) -> Floats:
+        return eta if self.is_symmetric else np.vstack([np.zeros(eta.shape[-1]), eta])
+
+    def _curvature(self, chances: Floats) -> Floats:
+        modelled = chances[-self.width :]
+        curvature = -modelled[:, np.newaxis] * modelled
+        for position, chance in enumerate(modelled):  # The others' sum keeps the digits that 1 − chance would lose.
+            curvature[position, position] = chance * np.delete(chances, position - self.width, axis=0).sum(axis=0)
+        return self._shaped(curvature)
+
+    def _shaped(self, values: Floats) -> Floats:
+        """One predictor has no axis of its own."""
+        return values.reshape(-1) if self.width == 1 else values

@@ -1,0 +1,87 @@
+"""Counts whose variance is μ + α·μ²."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from fitonce.pipeline.arrays import Floats, Mask
+from fitonce.pipeline.families.base import Terms
+from fitonce.pipeline.families.glm import Glm
+
+LEAST_ALPHA, MOST_ALPHA = 1e-6, 1e4
+
+
+class NegativeBinomial(Glm):
+    name = "negative-binomial"
+    links = ("log", "identity")
+    extremes = (0.0, None)
+
+    def __init__(self, link: str | None = None, alpha: float | None = None) -> None:
+        """Without α it is estimated, by maximum likelihood."""
+        super().__init__(link)
+        self.is_estimated = alpha is None
+        self.alpha: float | Floats = alpha or 1.0
+        self.target_range = "a whole number from 0, unless --dispersion is given" if alpha is None else "zero or more"
+
+    def with_alpha(self, alpha: float | Floats) -> "NegativeBinomial":
+        """An array gives each row its own."""
+        family = copy.copy(self)
+        family.alpha = alpha
+        return family
+
+    def terms(self, target: Floats, eta: Floats) -> Terms:
+        if self.link != "log":
+            return super().terms(target, eta)
+        mean = np.exp(eta)
+        share = 1 / (1 + self.alpha * mean)
+        loss = target * (np.log(target + (target == 0)) - eta) - self._excess(target, mean)
+        return Terms(loss, (mean - target) * share, mean * share * share * (1 + self.alpha * target))
+
+    def half_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return np.asarray(special.rel_entr(target, mean) - self._excess(target, mean))
+
+    def variance(self, mean: Floats) -> tuple[Floats, Floats]:
+        variance = mean * (1 + self.alpha * mean)
+        return variance, (1 + 2 * self.alpha * mean) / variance
+
+    def constants(self, target: Floats, weight: Floats) -> Floats:
+        size = 1 / self.alpha
+        ways = -special.betaln(size, target + 1) - np.log(target + size)
+        return np.asarray(
+            weight * (ways + special.xlogy(target, target / (target + size)) - size * np.log1p(target / size))
+        )
+
+    def alpha_slope(self, target: Floats, eta: Floats) -> Floats:
+        """Of minus the log-likelihood, in log(1 + α). Unlike that in log α, it does not vanish at Poisson's end."""
+        size, mean = 1 / self.alpha, self.mean(eta)
+        counts = special.digamma(target + size) - special.digamma(size)
+        series = (
+            np.log1p(target / size) + (1 / size - 1 / (size + target)) / 2 + (size**-2 - (size + target) ** -2) / 12
+        )
+        counts = np.where(size > 1e3, series, counts)  # There the difference loses its digits.
+        return np.asarray(size * (1 + size) * (counts - np.log1p(mean / size) + (mean - target) / (mean + size)))
+
+    def outside(self, target: Floats) -> Mask:
+        return np.asarray((target < 0) | ((target % 1 != 0) & self.is_estimated))
+
+    def _excess(self, target: Floats, mean: Floats) -> Floats:
+        return np.asarray((target + 1 / self.alpha) * (np.log1p(self.alpha * target) - np.log1p(self.alpha * mean)))
+
+
+def best_alpha(slope: Callable[[float], float], start: float) -> float:
+    """Where the slope in α turns from falling to rising, searching outwards from the start, or else a bound."""
+    from scipy.optimize import brentq
+
+    falls = slope(start) < 0
+    near, factor = start, 1.2
+    while True:
+        far = float(np.clip(near * factor if falls else near / factor, LEAST_ALPHA, MOST_ALPHA))
+        if not np.isfinite(there := slope(far)):
+            return near
+        if (there < 0) != falls:
+            return float(brentq(slope, near, far, xtol=1e-14, rtol=1e-9))
+        if far in (LEAST_ALPHA, MOST_ALPHA):
+            return far
+        near, factor = far, factor * factor

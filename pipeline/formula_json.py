@@ -1,0 +1,65 @@
+"""A bound formula as JSON, as models, states and exports hold it. docs/formats.md describes it."""
+
+from typing import Any
+
+from fitonce.pipeline import transforms
+from fitonce.pipeline.expression import ARITIES, OPTIONS, Call, Column, Constant, Expression, Transformed
+from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
+
+_ROLES = ("weights", "offset", "frequency", "trials", "clusters", "where")
+
+
+def to_json(formula: Formula) -> dict[str, Any]:
+    holdout = formula.holdout
+    return {
+        "response": factor_to_json(formula.response),
+        "intercept": formula.has_intercept,
+        "terms": [[factor_to_json(factor) for factor in term.factors] for term in formula.terms],
+        **{role: factor_to_json(getattr(formula, role)) for role in _ROLES},
+        "holdout": holdout and {"text": holdout.text, "share": holdout.share, "by": factor_to_json(holdout.factor)},
+        "missing": formula.missing,
+    }
+
+
+def from_json(stored: dict[str, Any], text: str) -> Formula:
+    terms = tuple(Term(tuple(map(_factor, factors))) for factors in stored["terms"])
+    roles: dict[str, Any] = {role: stored.get(role) and _factor(stored[role]) for role in _ROLES}
+    if held := stored.get("holdout"):
+        roles["holdout"] = Holdout(held["text"], held["share"], held["by"] and _factor(held["by"]))
+    missing = stored.get("missing", "drop")
+    return Formula(text, _factor(stored["response"]), stored["intercept"], terms, **roles, missing=missing)
+
+
+def factor_to_json(factor: Factor | None) -> dict[str, Any] | None:
+    if not factor:
+        return None
+    stored = {"name": factor.name, "categorical": factor.is_categorical, "expression": _as_list(factor.expression)}
+    return stored if factor.reference is None else stored | {"reference": factor.reference}
+
+
+def _factor(stored: dict[str, Any]) -> Factor:
+    return Factor(stored["name"], _expression(stored["expression"]), stored["categorical"], stored.get("reference"))
+
+
+def _as_list(expression: Expression) -> list[Any]:
+    if isinstance(expression, Column):
+        return ["column", expression.name]
+    if isinstance(expression, Constant):
+        return ["constant", expression.value]
+    if isinstance(expression, Transformed):
+        return [expression.function, _as_list(expression.argument), list(expression.parameters), expression.column]
+    return [expression.function, *map(_as_list, expression.arguments)]
+
+
+def _expression(stored: list[Any]) -> Expression:
+    match stored:
+        case ["column", str() as name]:
+            return Column(name)
+        case ["constant", str() | float() as value]:
+            return Constant(value)
+        case [str() as function, argument, list() as parameters, int() as column] if function in OPTIONS:
+            if 0 <= column < transforms.width(function, tuple(parameters)):
+                return Transformed(function, _expression(argument), tuple(parameters), column)
+        case [str() as function, *arguments] if ARITIES.get(function) == len(arguments):
+            return Call(function, tuple(map(_expression, arguments)))
+    raise ValueError("its formula holds an unknown function")

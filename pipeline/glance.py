@@ -1,0 +1,77 @@
+"""Reading a few columns before the pass, for what the design depends on: knots, scales, frequent levels and classes."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.formula import Factor, Level, used_columns
+from fitonce.pipeline.frame import Frame
+from fitonce.pipeline.selection import possible_chunks, selected
+from fitonce.storage.errors import InputError
+from fitonce.storage.order import shuffled
+from fitonce.storage.source import Batch, Meter, Source
+from fitonce.storage.stream import StreamSource
+
+_ROWS = 1 << 20  # Data of no more rows is read whole.
+_LEAST_CHUNKS = 16
+_BATCH_ROWS = 1 << 16
+_MOST_CLASSES = 1000
+
+
+class Glance:
+    """The same rows whatever the seed, from chunks spread evenly over the data. Of a stream, its first rows."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.meter = source, Meter()
+        self.where: Factor | None = None
+        self._last: tuple[Factor, Floats] | None = None
+
+    def numbers(self, factor: Factor) -> Floats:
+        if not (self._last and self._last[0] == factor):
+            self._last = factor, np.concatenate([frame.numbers(factor) for frame in self._frames(factor)], dtype=float)
+        return self._last[1]
+
+    def counts(self, factor: Factor) -> Counter[Level]:
+        counts: Counter[Level] = Counter()
+        for frame in self._frames(factor):
+            codes, cells = frame.cells([factor])
+            counts.update({level: count for (level,), count in zip(cells, np.bincount(codes).tolist(), strict=True)})
+        return counts
+
+    def classes(self, response: Factor) -> list[Level]:
+        """All of them, in order. This reads the whole column."""
+        found: set[Level] = set()
+        for frame in self._frames(response, is_whole=True):
+            found.update(level for (level,) in frame.cells([response])[1])
+            if len(found) > _MOST_CLASSES:
+                raise InputError(f"{response.name} has over {_MOST_CLASSES:,} values, so they are hardly classes.")
+        return sorted(found)
+
+    def _frames(self, factor: Factor, is_whole: bool = False) -> Iterator[Frame]:
+        own, is_empty = used_columns([factor]), True
+        for batch in self._batches(used_columns([factor, *filter(None, [self.where])]), is_whole):
+            if (frame := Frame(selected(batch, self.where).only(own))).rows:
+                is_empty = False
+                yield frame
+        if is_empty:
+            raise InputError(f"No row that was sampled from {self._source.name} has a value for {factor.name}.")
+
+    def _batches(self, columns: list[str], is_whole: bool) -> Iterator[Batch]:
+        if isinstance(self._source, StreamSource):
+            yield from self._source.preview(columns).read(_BATCH_ROWS, Meter())
+            return
+        chunks, taken = shuffled(possible_chunks(self._source, columns, self.where), 0), 0
+        if is_whole or sum(chunk.rows for chunk in chunks) <= _ROWS:
+            yield from (batch for chunk in chunks for batch in chunk.read(_BATCH_ROWS, self.meter))
+            return
+        each = _ROWS // min(len(chunks), _LEAST_CHUNKS)
+        for chunk in chunks:
+            stride = -(-chunk.rows // each)  # All along the chunk, which may be sorted.
+            for batch in chunk.read(_BATCH_ROWS, self.meter):
+                draws = np.random.default_rng(taken).random(batch.rows)
+                yield (part := batch.take(np.flatnonzero(draws * stride < 1)))
+                taken += part.rows
+            if taken >= _ROWS:
+                return

@@ -1,0 +1,73 @@
+"""Tests and intervals, from an estimate and its covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.estimate import Estimate
+from fitonce.storage.errors import InputError
+
+_SINGULAR = 1e-12  # The least eigenvalue of a term's correlations, as a share of the greatest.
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"The level of an interval must be between 0 and 1, such as 0.95, and not {level!r}.")
+
+
+@dataclass(frozen=True)
+class Significance:
+    estimate: Estimate
+    degrees: float | None  # Of t and F. Without them the tests are z and χ².
+
+    def quantile(self, level: float) -> float:
+        """The standard errors on either side of an interval."""
+        check_level(level)
+        share = (1 + level) / 2
+        return float(special.ndtri(share) if self.degrees is None else special.stdtrit(self.degrees, share))
+
+    def columns(self, level: float, has_ratios: bool = False) -> dict[str, Floats]:
+        """Of the coefficient table. NaN where there is no value."""
+        values, errors = self.estimate.values, self.estimate.errors
+        with np.errstate(all="ignore"):
+            scores, margins = values / errors, errors * self.quantile(level)
+            tail = special.ndtr(-abs(scores)) if self.degrees is None else special.stdtr(self.degrees, -abs(scores))
+            columns = {"estimate": values, "std_error": errors, "statistic": scores, "p_value": 2 * tail}
+            columns |= {"lower": values - margins, "upper": values + margins}
+            sources = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
+            return columns | {name: np.exp(columns[source]) for name, source in sources.items() if has_ratios}
+
+    def wald(self, terms: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """For each term, the test that all of its coefficients are zero. `terms` has that of each coefficient."""
+        estimate, members = self.estimate, dict[str, list[int]]()
+        for position in np.flatnonzero(estimate.has_error).tolist():
+            members.setdefault(terms[position], []).append(position)
+        unsure = {terms[position] for position in np.flatnonzero(estimate.is_separated).tolist()}
+        values, covariance, tests = estimate.values, estimate.covariance, dict[str, dict[str, Any]]()
+        for term in dict.fromkeys(terms):
+            chosen = members.get(term, [])
+            statistic = None if term in unsure else _distance(values[chosen], covariance[np.ix_(chosen, chosen)])
+            p_value = None if statistic is None else self._tail(statistic, len(chosen))
+            tests[term] = {"chi2": statistic, "df": len(chosen), "p_value": p_value}
+        return tests
+
+    def _tail(self, statistic: float, count: int) -> float:
+        if self.degrees is None:
+            return float(special.chdtrc(count, statistic))
+        return float(special.fdtrc(count, self.degrees, statistic / count))
+
+
+def _distance(values: Floats, covariance: Floats) -> float | None:
+    """None if the covariance cannot bear the test, as with fewer clusters than coefficients."""
+    errors = np.sqrt(np.abs(covariance.diagonal()))
+    if not (len(values) and np.isfinite(covariance).all() and errors.all()):
+        return None
+    spreads, directions = np.linalg.eigh(covariance / np.outer(errors, errors))
+    if spreads[0] < _SINGULAR * spreads[-1]:
+        return None
+    return float(np.square((values / errors) @ directions) @ (1 / spreads))

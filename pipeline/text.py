@@ -1,0 +1,34 @@
+"""Numbers, tables and labelled lines for a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+
+from fitonce.storage.errors import printable
+
+_WIDTH = 110
+
+
+def labelled(lines: Sequence[tuple[str, str]]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            printable(text),
+            _WIDTH,
+            initial_indent=f"{label + ':':<11}",
+            subsequent_indent=" " * 11,
+            break_on_hyphens=False,
+        )
+        for label, text in lines
+    )
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table whose first column is set to the left and the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
+    )
+
+
+def number(value: float, digits: int = 5) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:#,.{digits}g}"

@@ -1,0 +1,162 @@
+"""Terms with parameters: polynomials, splines, scales, bins and pooled levels.
+
+A parameter that the formula does not give is learned from a glance at the data, once, and stored with the model.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fitonce.pipeline.arrays import Floats
+from fitonce.storage.errors import InputError
+
+CATEGORICAL = ("cut", "pool")
+BASES = ("poly", "bs", "ns")  # They give several columns, numbered from 1.
+RAW = (0.0, 0.0, 1.0)  # A degree of a raw polynomial, whose columns formulaic numbers from 0.
+OTHER = "(other)"  # The level of those that were pooled.
+_MOST_COLUMNS = 1000
+
+Options = Mapping[str, Any]
+Values = Callable[[], Floats]  # Reads the data, so it is called only if needed.
+
+
+def learn(function: str, options: Options, values: Values) -> tuple[float, ...]:
+    """The parameters of any transform but `pool`."""
+    if function == "poly":
+        return _polynomial(options, values)
+    if function == "cut":
+        return _breaks(options.get("breaks", 10.0), values)
+    if function in ("bs", "ns"):
+        return _spline(function, options, values)
+    centre, unit = (_number(options, name, 1.0) for name in ("center", "scale"))
+    if not {centre, unit} <= {0.0, 1.0}:
+        raise InputError("center and scale are True or False. For numbers of your own, write I((x - 5) / 2)")
+    deviations = (seen := values()) - (centre := centre and float(seen.mean()))
+    if function == "center" or not unit:
+        return centre, 1.0
+    if not (spread := float(np.sqrt(deviations @ deviations / max(len(seen) - 1, 1)))):
+        raise InputError("it is constant in the rows that were sampled")
+    return centre, spread
+
+
+def frequent_levels(options: Options, counts: Counter[Any]) -> tuple[Any, ...]:
+    """The parameters of `pool`: the levels that stay on their own."""
+    share = _number(options, "share", 0.0 if "top" in options else 0.01)
+    if not 0 <= share < 1:
+        raise InputError("share is the least share of the rows that a level must have, such as 0.01")
+    ranked, least = sorted(counts, key=lambda level: (-counts[level], level)), share * counts.total()
+    top = _whole(options, "top", 0, 1 << 30) if "top" in options else len(ranked)
+    return tuple(sorted(level for level in ranked[:top] if counts[level] >= least))
+
+
+def width(function: str, parameters: tuple[Any, ...]) -> int:
+    if function == "poly":
+        return len(parameters) // 3
+    if function in ("bs", "ns"):
+        return len(parameters) - 3 + (int(parameters[0]) if function == "bs" else 1)
+    return 1
+
+
+def apply(function: str, parameters: tuple[Any, ...], x: Floats) -> Floats:
+    """[column, row]. For `cut`, the one column is the number of the bin."""
+    if function == "poly":
+        columns = [np.zeros(len(x)), np.ones(len(x))]
+        for shift, before, unit in np.reshape(parameters, (-1, 3)):
+            columns.append(((x - shift) * columns[-1] - before * columns[-2]) / unit)
+        return np.array(columns[2:])
+    if function == "cut":
+        return np.where(np.isnan(x), np.nan, np.searchsorted(parameters, x))[np.newaxis]
+    if function in ("bs", "ns"):
+        return _spline_columns(function, int(parameters[0]), np.array(parameters[1:]), x)
+    return np.asarray((x - parameters[0]) / parameters[1])[np.newaxis]
+
+
+def bin_label(breaks: tuple[float, ...], number: int) -> str:
+    edges = [-np.inf, *breaks, np.inf]
+    digits = next((count for count in range(6, 17) if len({f"{edge:.{count}g}" for edge in edges}) == len(edges)), 17)
+    return f"({edges[number]:.{digits}g}, {edges[number + 1]:.{digits}g}{']' if number < len(breaks) else ')'}"
+
+
+def _polynomial(options: Options, values: Values) -> tuple[float, ...]:
+    """Three numbers for each degree, of the recurrence pₖ₊₁ = ((x − a)·pₖ − b·pₖ₋₁) / c. Orthonormal as in R."""
+    degree = _whole(options, "degree", 1, 30)
+    if _number(options, "raw", 0.0):
+        return RAW * degree
+    if len(np.unique(x := values())) <= degree:
+        raise InputError(f"the rows that were sampled have too few distinct values for the degree {degree}")
+    parameters: list[float] = []
+    before, last = np.zeros(len(x)), np.ones(len(x))
+    for _ in range(degree):
+        shift, back = (x * last) @ last / (last @ last), (x * last) @ before / (before @ before or 1.0)
+        following = (x - shift) * last - back * before
+        parameters += [float(shift), float(back), float(np.linalg.norm(following))]
+        before, last = last, following / parameters[-1]
+    return tuple(parameters)
+
+
+def _breaks(breaks: Any, values: Values) -> tuple[float, ...]:
+    if isinstance(breaks, tuple):
+        return tuple(_numbers(breaks, "breaks"))
+    count, x = _whole({"breaks": breaks}, "breaks", 2, _MOST_COLUMNS, least=2), values()
+    edges = np.unique(np.quantile(x, np.arange(1, count) / count, method="lower"))
+    return tuple(edges[edges < x.max()].tolist())
+
+
+def _spline(function: str, options: Options, values: Values) -> tuple[float, ...]:
+    """The degree, and then the knots from bound to bound."""
+    degree = _whole(options, "degree", 3, 10)
+    lower, upper = (
+        _number(options, name, 0.0) if name in options else float(extreme(values()))
+        for name, extreme in (("lower_bound", np.min), ("upper_bound", np.max))
+    )
+    plain = degree if function == "bs" else 1
+    if "knots" in options:
+        if "df" in options:
+            raise InputError("give either df or knots")
+        inner = _numbers(options["knots"] if isinstance(options["knots"], tuple) else (options["knots"],), "knots")
+        if not lower < min(inner) <= max(inner) < upper:
+            raise InputError(f"its knots must lie between {lower:g} and {upper:g}. Give lower_bound and upper_bound")
+    elif count := _whole(options, "df", plain, _MOST_COLUMNS, least=plain) - plain:
+        inside = (x := values())[(lower <= x) & (x <= upper)]
+        inner = np.quantile(inside, np.arange(1, count + 1) / (count + 1)).tolist() if len(inside) else [lower]
+    else:
+        inner = []
+    if not (np.diff([lower, *inner, upper]) > 0).all():
+        raise InputError("its values are too few or too often the same for so many knots. Lower df, or give knots")
+    return float(degree), lower, *inner, upper
+
+
+def _spline_columns(function: str, degree: int, knots: Floats, x: Floats) -> Floats:
+    """Beyond its bounds a spline goes on in a straight line."""
+    from scipy.interpolate import BSpline
+
+    padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
+    mixes = np.eye(len(padded) - degree - 1)[:, 1:]
+    if function == "ns":  # The combinations that do not bend at the bounds.
+        mixes = mixes @ np.linalg.qr(BSpline(padded, mixes, degree)(knots[[0, -1]], 2).T, mode="complete")[0][:, 2:]
+    spline, inside = BSpline(padded, mixes, degree), x.clip(knots[0], knots[-1])
+    columns = spline(inside)
+    if len(outside := np.flatnonzero(inside != x)):
+        columns[outside] += spline(inside[outside], 1) * (x - inside)[outside, np.newaxis]
+    return np.ascontiguousarray(columns.T)
+
+
+def _number(options: Options, name: str, default: float) -> float:
+    value = options.get(name, default)
+    if not isinstance(value, float) or not np.isfinite(value):
+        raise InputError(f"{name} must be a number")
+    return value
+
+
+def _whole(options: Options, name: str, default: int, most: int, least: int = 1) -> int:
+    if not ((value := _number(options, name, float(default))).is_integer() and least <= value <= most):
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}")
+    return int(value)
+
+
+def _numbers(listed: tuple[Any, ...], name: str) -> list[float]:
+    if not 0 < len(listed) <= _MOST_COLUMNS:
+        raise InputError(f"{name} must be a list of 1 to {_MOST_COLUMNS:,} numbers")
+    return sorted({_number({name: item}, name, 0.0) for item in listed})

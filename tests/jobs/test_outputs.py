@@ -1,0 +1,141 @@
+"""What a model gives: predictions, exports, pages and charts."""
+
+import csv
+import json
+import math
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from cases import make_table
+from reference import FAMILIES
+from scipy import special
+from scipy.interpolate import BSpline
+
+import fitonce
+from fitonce.pipeline import predictor
+
+FRAME, FORMULA = make_table("poisson").assign(id=[f"{number:05}" for number in range(4000)]), "y ~ x*b + z + a"
+
+
+@pytest.mark.parametrize("workers", [["--threads", 2], ["--cluster", "local", "--workers", 1]], ids=str)
+def test_predictions_with_intervals_ids_and_no_offset(run, parquet, monkeypatch, workers):
+    monkeypatch.setattr(predictor, "_TASK_ROWS", 1000)
+    theirs = smf.glm(FORMULA, FRAME, family=FAMILIES["poisson"], exposure=FRAME.e).fit()
+    expected = theirs.get_prediction(FRAME).summary_frame(0.2)[["mean", "mean_ci_lower", "mean_ci_upper"]].copy()
+    fitonce.fit(FRAME, FORMULA, family="poisson", offset="log(e)").save("m")
+    new = FRAME.drop(columns="e").assign(a=FRAME.a.mask(FRAME.index == 5, "pink"), id=FRAME.id.mask(FRAME.index == 6))
+    expected.loc[5] = np.nan
+    assert (
+        run(
+            "predict",
+            "m",
+            parquet(new),
+            "--out",
+            "p.parquet",
+            "--interval",
+            0.8,
+            "--keep",
+            "id",
+            "--no-offset",
+            *workers,
+        )[0]
+        == 0
+    )
+    found = pd.read_parquet("p.parquet")
+    pd.testing.assert_series_equal(found.pop("id"), new.id)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_the_intervals_of_classes_are_those_of_the_delta_method():
+    model = fitonce.fit(FRAME, "a ~ y + b", family="multinomial")
+    row, values = np.array([1.0, 3.0, 1.0]), model.table().estimate.to_numpy()
+
+    def log_odds(values):
+        return special.logit(special.softmax(np.r_[0, values.reshape(2, 3) @ row]))
+
+    slopes = np.array([(log_odds(values + step) - log_odds(values - step)) / 2e-6 for step in 1e-6 * np.eye(6)])
+    margins = 1.959964 * np.sqrt(np.diag(slopes.T @ model.covariance().to_numpy() @ slopes))
+    found = model.predict_table({"y": [3], "b": ["v"]}, interval=0.95).to_pandas().to_numpy().reshape(3, 3)
+    np.testing.assert_allclose(found, special.expit(log_odds(values) + np.outer([0, -1, 1], margins)), rtol=1e-6)
+
+
+def test_only_the_rows_of_a_separated_level_lack_an_interval():
+    frame = FRAME.assign(y=FRAME.y * (FRAME.a != "red"))
+    found = fitonce.fit(frame, FORMULA, family="poisson").predict_table(frame, interval=0.95).to_pandas()
+    assert (found.lower.isna() == (frame.a == "red")).all()
+
+
+def value_of(expression, row):
+    """Written from docs/formats.md alone."""
+    match expression:
+        case ["column", name]:
+            return row[name]
+        case ["log", inner]:
+            return math.log(value_of(inner, row))
+        case ["scale", inner, [centre, unit], _]:
+            return (value_of(inner, row) - centre) / unit
+        case ["cut", inner, breaks, _]:
+            return sum(edge < value_of(inner, row) for edge in breaks)
+        case ["pool", inner, levels, _]:
+            return value_of(inner, row) if value_of(inner, row) in levels else "(other)"
+        case ["bs", inner, [degree, *knots], column]:
+            padded = knots[:1] * int(degree) + knots + knots[-1:] * int(degree)
+            return BSpline.design_matrix([value_of(inner, row)], padded, int(degree))[0, column + 1]
+    raise ValueError(expression)
+
+
+def exported_predictor(document, row):
+    eta = np.array(document["base"]) + (value_of(document["offset"]["expression"], row) if document["offset"] else 0)
+    for term in document["terms"]:
+        levels = [value_of(factor["expression"], row) for factor in term["categories"]]
+        (value,) = [cell["value"] for cell in term["cells"] if cell["levels"] == levels]
+        eta = eta + np.array(value) * (
+            math.prod(value_of(factor["expression"], row) for factor in term["numbers"]) - term["centre"]
+        )
+    return eta
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "mean"),
+    [
+        (
+            "y ~ scale(x)*b + bs(z, df=5) + cut(w, [1]) + pool(a, top=1):C(month)",
+            {"family": "poisson", "offset": "log(e)"},
+            np.exp,
+        ),
+        ("a ~ y + b", {"family": "multinomial"}, special.softmax),
+    ],
+)
+def test_the_exported_json_is_enough_to_score(run, formula, options, mean):
+    (model := fitonce.fit(FRAME, formula, **options)).save("m")
+    assert run("export", "m", "--out", "m.json")[0] == 0
+    document = json.loads(Path("m.json").read_text())
+    scores = [mean(exported_predictor(document, row)) for row in FRAME[:30].to_dict("records")]
+    np.testing.assert_allclose(scores, model.predict(FRAME[:30]), rtol=1e-9)
+
+
+def test_users_text_stays_text_in_tables_pages_and_charts(run, parquet):
+    name = "=1+<script>$x_$"
+    data = parquet(FRAME.rename(columns={"x": name}).replace("red", "$_<b>$"))
+    assert (
+        run("fit", data, f"y ~ `{name}` + a", "--family", "poisson", "--l2", "1,10", "--out", "m", "--plot", "fit.svg")[
+            0
+        ]
+        == 0
+    )
+    assert run("evaluate", "m", data, "--plot", "judged.svg")[0] == 0
+    assert name in "".join(ElementTree.parse("fit.svg").getroot().itertext())
+    assert "$_<b>$" in "".join(ElementTree.parse("judged.svg").getroot().itertext())
+    model = fitonce.load("m")
+    for ending in ("csv", "html", "parquet"):
+        model.export(f"m.{ending}")
+    rows = list(csv.DictReader(Path("m.csv").read_text().splitlines()))
+    assert (rows[1]["coefficient"], float(rows[1]["estimate"])) == (f"'{name}", model.coefficients[name])
+    assert pd.read_parquet("m.parquet").coefficient[1] == name
+    assert name in [cell.text for cell in ElementTree.fromstring(model._repr_html_()).iter("th")]
+    assert "<script>" not in Path("m.html").read_text()
+    assert run("summary", "m", "--wald", "--ratios")[1] == model.summary(ratios=True, wald=True) + "\n"
