@@ -107,7 +107,7 @@ def infer(solution: Solution, cost: Cost) -> Inference:
     error = np.outer(gradient, gradient)
     if solution.gradient_noise is not None:
         error += reporter.matrix(solution.gradient_noise)
-    spread = float(np.vdot(inverse, error))
+    spread = float(np.vdot(inverse, error)) + solution.alpha_doubt[0]
     if reporter.is_estimable.sum() < solution.rank:  # A column on the edge of collinearity was fitted, then dropped.
         spread += float((theta - loss.point) @ loss.hessian @ (theta - loss.point))
     gap = max(spread, 0.0) / max(int(counted.sum()), 1)

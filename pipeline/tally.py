@@ -41,6 +41,7 @@ class Tally:
     triangle: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     triangle_rows: int = 0  # It is of use only if it has them all.
     ahead: list[float] = field(default_factory=lambda: [0.0, 0.0])  # The deviance and weight of rows not yet learned.
+    trail: list[list[float]] = field(default_factory=list)  # In a task: the rows and those two, after each block.
 
     @property
     def rows_read(self) -> int:
@@ -59,6 +60,7 @@ class Tally:
     def note_ahead(self, loss: float, rows: Rows) -> None:
         if np.isfinite(loss):
             self.ahead = [self.ahead[0] + 2 * loss, self.ahead[1] + float(rows.weight.sum())]
+            self.trail.append([self.rows, *self.ahead])
 
     def note_cuts(self, batch: Rows, layout: Layout) -> None:
         edges = (batch.design.codes[:, :_RUN_ROWS], batch.design.codes[:, -_RUN_ROWS:])

@@ -97,6 +97,7 @@ def _finish_corrected(learner: Learner) -> Solution:
         is_separation_sure=bool(is_sure[is_flat].all()),
         cost=cost,
         value_variance=remainder.loss_variance(eta),
+        alpha_doubt=sample.alpha_doubt(cost, eta),
     )
 
 

@@ -77,6 +77,23 @@ class Sample:
             )
         return cost.with_alpha(alpha)
 
+    def alpha_doubt(self, cost: Cost, eta: Floats) -> tuple[float, float]:
+        """What the draw of these rows may have done to an estimated α: in squared standard errors, and to the loss."""
+        family, before, target = cost.family, self.anchored(cost.family), self.rows.target
+        if not (cost.alpha and isinstance(family, NegativeBinomial) and isinstance(before, NegativeBinomial)):
+            return 0.0, 0.0
+        with np.errstate(all="ignore"):
+            changes = self.weight * (family.alpha_slope(target, eta) - before.alpha_slope(target, self.anchor))
+            variance = float((1 - self.chance) @ np.square(changes))
+            slopes = [
+                float(self.weight @ family.with_alpha(alpha).alpha_slope(target, eta))
+                for alpha in (cost.alpha, cost.alpha + (1 + cost.alpha) / 100)
+            ]
+            if not (bend := 100 * (slopes[1] - slopes[0])) > 0:
+                return 0.0, 0.0
+            moved = family.with_alpha(cost.alpha + (1 + cost.alpha) * variance**0.5 / bend)
+            return variance / bend, abs(self.weight @ (moved.terms(target, eta).loss - family.terms(target, eta).loss))
+
     def thinned(self, priority: Floats, threshold: float, random: np.random.Generator) -> "Sample":
         """Lower each row's chance to priority / threshold, and draw again. Weighted sums stay unbiased."""
         if threshold == 0:

@@ -19,6 +19,7 @@ from fitonce.pipeline.online.task import Briefing, learn
 from fitonce.pipeline.path import tuned
 from fitonce.pipeline.problem import Solution, changed
 from fitonce.pipeline.scan import Cursor, OutOfTime, Scan, Task, worthwhile_rows
+from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Chunk
 
@@ -36,6 +37,14 @@ class Member:
     last: Solution | None = None  # Of the pass before this one.
     wander: float | None = None  # What `Learner.wander_since` gave for the last round.
     curve: list[list[float]] = field(default_factory=list)  # As in Solution.
+
+    def extend_curve(self, task: Tally) -> None:
+        """Before the task is merged. The last point is always the latest, and the others are a tenth apart."""
+        before, curve = self.learner.tally, self.curve
+        for rows, deviance, weight in task.trail:
+            if len(curve) > 1 and curve[-1][0] < 1.1 * curve[-2][0]:
+                curve.pop()
+            curve.append([before.rows + rows, (before.ahead[0] + deviance) / (before.ahead[1] + weight)])
 
     @classmethod
     def initial(cls, fit: Fit) -> "Member":
@@ -185,6 +194,7 @@ class OnlineSolver:
     def _merge(self, name: str, task: Learner) -> InputError | None:
         member, ends_round = self._state.members[name], not self._state.cursor.round
         learner = member.learner
+        member.extend_curve(task.tally)
         try:
             learner.merge(task)
             if learner.kept.is_crowded or ends_round:
@@ -192,14 +202,8 @@ class OnlineSolver:
                 learner.settle(member.random)
         except InputError as fault:
             return fault
-        if (ahead := learner.tally.ahead)[1] and not learner.is_pinned:
-            # The last point is always the latest, and the others are a tenth apart.
-            del member.curve[
-                len(member.curve) - (len(member.curve) > 1 and member.curve[-1][0] < 1.1 * member.curve[-2][0]) :
-            ]
-            member.curve.append([learner.tally.rows, ahead[0] / ahead[1]])
-            if len(self._fits) == 1:
-                self._scan.observer.validated(ahead[0] / ahead[1])
+        if member.curve and len(self._fits) == 1 and not learner.is_pinned:
+            self._scan.observer.validated(member.curve[-1][1])
         if ends_round:
             if member.briefed and member.briefed.prior_rows:
                 member.wander = learner.wander_since(member.briefed)

@@ -101,6 +101,8 @@ def learn(briefing: Briefing, task: Task) -> Lesson:
                 continue
             if briefing.is_alone and not learner.is_pinned:
                 briefing.pace.observer.estimated(learner.layout, learner.theta)
+                if learner.tally.trail and not learner.prior_rows:  # The first task may be a large part of the pass.
+                    briefing.pace.observer.validated(learner.tally.ahead[0] / learner.tally.ahead[1])
         if not pupils:
             break
     return Lesson({name: pupil.own_part() for name, pupil in pupils.items()}, faults, meter.bytes_read)
