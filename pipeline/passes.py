@@ -3,9 +3,9 @@
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.problem import Solution
+from fitonce.pipeline.record import USABLE_DOUBT
 
 _GOOD_GAP = 0.002
-_GOOD_DOUBT = 0.004
 _MOST_AUTO_PASSES = 5
 
 
@@ -18,7 +18,7 @@ def reason_to_go_on(fit: Fit, passes: int, solution: Solution, inference: Infere
         return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
     if not solution.is_separation_sure:
         return "Some coefficients look separated in the kept sample: reading the data again to make sure."
-    if solution.errors_doubt > _GOOD_DOUBT:
+    if solution.errors_doubt > USABLE_DOUBT:
         return f"The robust errors may be {solution.errors_doubt:.1%} off: reading the data again."
     if not inference.has_firm_errors and passes == 1:
         return "Few rows carry the curvature of the loss: reading the data again, for the standard errors."

@@ -65,17 +65,18 @@ class Footprint:
     lane: int
     travels: bool  # Whether tasks and results pass between processes, and so are in both for a while.
     stream: int = 0  # The windows of a stream that are at hand.
+    held: int = 0  # The held-out rows.
     matrices: float = 1.0  # Times the usual ones, since some errors need sums of their own.
 
     def task(self, lanes: int, columns: Sequence[int]) -> int:
         matrices = [int(8 * self.matrices * count**2) for count in columns]
-        own = self.block + lanes * self.lane + sum(self.samples) + _MATRICES_PER_TASK.of(matrices)
+        own = self.held + self.block + lanes * self.lane + sum(self.samples) + _MATRICES_PER_TASK.of(matrices)
         return own + self.travels * (sum(self.samples) + _MATRICES_ON_THE_WAY * sum(matrices))
 
     def needed(self, tasks: int, lanes: int, columns: Sequence[int]) -> int:
         """With so many columns in each fit. The fits take turns, so only the largest one's working copies count."""
         matrices = [int(8 * self.matrices * count**2) for count in columns]
-        held = self.stream + _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
+        held = self.stream + 3 * self.held + _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
         return held + max(tasks * self.task(lanes, columns), _MATRICES_TO_FINISH * max(matrices))
 
 
@@ -167,10 +168,11 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     formula, rows = problem.formula, problem.rows
     is_sampled = is_online and problem.cost.keeps_rows
     row_bytes = _row_bytes(formula, problem.cost)
+    held = min(HELD_BYTES, rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
     if keep_rows is None:
         # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
         share = 48 if formula.categorical_terms else 32
-        affordable = (budget.memory - budget.baseline) // share if budget.is_stated else math.inf
+        affordable = (budget.memory - budget.baseline - 5 * held) // share if budget.is_stated else math.inf
         keep_rows = usual_keep_rows(formula, problem.cost, affordable)
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
@@ -192,9 +194,8 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _OPENING_ROWS * len(problem.chunks) // rows)),
     )
-    sample_bytes += min(HELD_BYTES, rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
     footprint = Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
-    footprint = replace(footprint, matrices=1.0 if problem.cost.errors == "model" else 1.25)
+    footprint = replace(footprint, held=held, matrices=1.0 if problem.cost.errors == "model" else 1.25)
     if isinstance(stream := problem.chunks[0], StreamChunk):  # One window is fitted, and the next one gathered.
         cuts = Cuts(block_rows, WINDOW_CHUNKS * stream.piece_rows // _TASKS_PER_WINDOW, *[WINDOW_CHUNKS] * 2)
         footprint = replace(footprint, stream=2 * stream.window_bytes)

@@ -17,7 +17,7 @@ from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.problem import NoModel, Problem, Solution
-from fitonce.pipeline.record import USABLE_GAP, finite_or_none
+from fitonce.pipeline.record import USABLE_DOUBT, USABLE_GAP, finite_or_none
 from fitonce.storage.errors import abridge
 
 _MENDS = {
@@ -27,7 +27,6 @@ _MENDS = {
     "state": " Fit the state anew with a larger --keep-rows.",
     "batch": "",
 }
-_DOUBTFUL_ERRORS = 0.02
 _FEW_CLUSTERS = 30
 
 
@@ -130,8 +129,8 @@ def _other_doubts(solution: Solution, cost: Cost, evaluation: Evaluation | None)
     warnings = [f"Held out: {warning}" for warning in evaluation.warnings] if evaluation else []
     if solution.layout.formula.holdout and not evaluation:
         warnings.append("No usable row was held out, so the model was not judged. Check --holdout.")
-    if solution.errors_doubt > _DOUBTFUL_ERRORS:
-        warnings.append(f"The robust errors may be {solution.errors_doubt:.0%} off. Raise --keep-rows or --passes.")
+    if solution.errors_doubt > USABLE_DOUBT:
+        warnings.append(f"The robust errors may be {solution.errors_doubt:.1%} off. Raise --keep-rows or --passes.")
     if cost.errors == "cluster" and not solution.clusters:
         warnings.append("The pass for cluster-robust errors was not made, so the standard errors are unknown.")
     elif solution.clusters and solution.clusters < _FEW_CLUSTERS:

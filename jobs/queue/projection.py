@@ -137,8 +137,9 @@ class Projector:
             footprints.append(members[0].fitted.sizes("batch").footprint)
         own = min(len(used_columns(member.fitted.problem.formula.factors)) for member in members)
         block = max(footprint.block for footprint in footprints) + 8 * unit.cuts.block_rows * (len(unit.reads) - own)
+        held = sum(member.sizes.footprint.held for member in members)
         travels, matrices = self._capacity.cluster.kind != "threads", max(part.matrices for part in footprints)
-        return Footprint(samples, block, open_bytes(unit.chunks), travels, matrices=matrices)
+        return Footprint(samples, block, open_bytes(unit.chunks), travels, held=held, matrices=matrices)
 
     def _memory(self, unit: Unit) -> int:
         """On a cluster elsewhere, that of the coordinator, which takes in one task's result at a time."""

@@ -9,7 +9,7 @@ from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.cost import ROW_ERRORS, Cost
 from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite, relative_eigen
 from fitonce.pipeline.design import Rows
-from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.families.base import Family, squared
 from fitonce.pipeline.layout import padded
 from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
 from fitonce.pipeline.online.correction import minimise_corrected
@@ -138,17 +138,16 @@ def _errors_doubt(sample: Sample, solution: Solution) -> float:
         return 0.0
     columns = np.flatnonzero(free := independent(hessian, np.flatnonzero(is_finite)))
     probes = np.arange(size)[:, np.newaxis] == columns[:: 1 + len(columns) // _PROBES]
-    now = cost.family.terms(rows.target, rows.predictor(solution.loss.point)).slope
-    before, noise, doubts = (
-        sample.anchored(cost.family).terms(rows.target, sample.anchor).slope,
-        solution.expected.noise,
-        [],
-    )
+    now = cost.family.terms(rows.target, rows.predictor(solution.loss.point))
+    before, width = sample.anchored(cost.family).terms(rows.target, sample.anchor), cost.family.width
+    filling = (rows.prior_weight * (squared(now.slope) - squared(before.slope))).reshape(width, width, -1)
+    bread = (now.curvature - before.curvature).reshape(width, width, -1)
+    noise, doubts = padded(solution.expected.noise, size), []
     for direction in FullCurvature(hessian, free).solve(probes * 1.0).T:
-        pull = rows.design.times(direction)
-        after, first = (np.square(np.atleast_2d(pull * slope).sum(axis=0)) for slope in (now, before))
-        variance = (1 - sample.chance) @ np.square(sample.weight * rows.prior_weight * (after - first))
-        doubts.append(np.sqrt(variance) / max(2 * abs(direction @ padded(noise, size) @ direction), 1e-300))
+        pull = np.atleast_2d(rows.design.times(direction))
+        of_filling, of_bread = (max(abs(direction @ sums @ direction), 1e-300) for sums in (noise, hessian))
+        shares = np.einsum("jn,jkn,kn->n", pull, filling / (2 * of_filling) - bread / of_bread, pull)
+        doubts.append(np.sqrt((1 - sample.chance) @ np.square(sample.weight * shares)))
     return float(max(doubts, default=0.0))
 
 
