@@ -27,7 +27,9 @@ class Expected:
     noise: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     powers: Floats | float = 0.0  # For a loss that is no likelihood: the sums of the curvatures, and of their squares.
     alpha_slope: float = 0.0  # For an estimated α: the slope in log(1 + α),
-    alpha_noise: float = 0.0  # and the variance of that.
+    alpha_noise: float = 0.0  # its variance,
+    alpha_bend: float = 0.0  # its own slope,
+    alpha_moment: float = 0.0  # and that times log(1 + α).
 
     @property
     def has_curved_rows(self) -> bool:
@@ -55,6 +57,8 @@ class Expected:
             self.powers + other.powers,
             self.alpha_slope + other.alpha_slope,
             self.alpha_noise + other.alpha_noise,
+            self.alpha_bend + other.alpha_bend,
+            self.alpha_moment + other.alpha_moment,
         )
 
     def times(self, factor: float) -> "Expected":
@@ -95,8 +99,13 @@ class ExpectedSum:
             elif family.has_dispersion and not family.is_quadratic:
                 self._scalars += Expected(float(weight @ family.pearson(rows.target, eta)))
             elif isinstance(family, NegativeBinomial) and family.is_estimated:
-                slope = family.alpha_slope(rows.target, eta)
-                self._scalars += Expected(alpha_slope=float(weight @ slope), alpha_noise=float(weight @ slope**2))
+                slope, bend = family.alpha_terms(rows.target, eta)
+                self._scalars += Expected(
+                    alpha_slope=float(weight @ slope),
+                    alpha_noise=float(weight @ slope**2),
+                    alpha_bend=float(weight @ bend),
+                    alpha_moment=float(weight @ (bend * np.log1p(family.alpha))),
+                )
             for name, values in by_row.items():
                 gram = self._grams[name] = self._grams.get(name) or rows.design.new_gram()
                 gram.add(rows.design, weight * values, size, self._usual)

@@ -77,7 +77,7 @@ class Solution:
     reported: Quadratic | None = None  # The loss around another rule's estimate, if that is the answer asked for.
     cost: Cost | None = None  # As it was minimised: with the α, the scales or the penalty that the fit settled on.
     value_variance: float = 0.0  # Of the loss, where it is an estimate.
-    alpha_doubt: tuple[float, float] = (0.0, 0.0)  # As `Sample.alpha_doubt` gives it.
+    alpha_doubt: tuple[float, float] = (0.0, 0.0)  # As online/alpha.py gives it.
     errors_doubt: float = 0.0  # The largest relative error that the sample leaves in a robust standard error.
     clusters: int | None = None  # How many there are, once `expected.noise` is summed over them.
     path: list[dict[str, Any]] = field(default_factory=list)  # The penalties that were tried.

@@ -77,7 +77,7 @@ class Tally:
         self.repeats += 0.0 if rows.frequency is None else float(rows.frequency.sum()) - len(rows)
         if family.has_dispersion:
             self.weighted_squares += float(rows.weight @ np.square(rows.target))
-        if family.extremes != (None, None):
+        if family.extremes != (None, None) or family.modelled:
             self._add_cell_rows(cell_rows(rows, family, size))
 
     def describe(self, rows: Rows, family: Family, layout: Layout, has_moments: bool) -> None:
@@ -145,6 +145,16 @@ class Tally:
         self._add_cell_rows(counts[:3])
         self.moments = _added(self.moments, counts[3:])
 
+    def lacking_reference(self, layout: Layout) -> Floats:
+        """[coefficient, direction]: for each cell with several classes but not the first, all of those rising."""
+        rows, _, own = (padded(counts, layout.size).reshape(-1, layout.width) for counts in self.cell_rows)
+        cells = np.flatnonzero(
+            layout.indicators()[:: layout.width] & (own.sum(axis=1) == rows[:, 0]) & (own < rows).all(axis=1)
+        )
+        return np.asarray(
+            (np.arange(layout.size)[:, np.newaxis] // layout.width == cells) * (own > 0).reshape(-1, 1), float
+        )
+
     def pure_cells(self, layout: Layout) -> Floats:
         """By column: −1 or 1 for a cell whose targets are all at the low or the high extreme, else 0."""
         rows, low, high = (padded(counts, layout.size) for counts in self.cell_rows)
@@ -158,6 +168,16 @@ def _added(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
 
 def cell_rows(rows: Rows, family: Family, size: int) -> list[Floats]:
     """By column: how many rows, and how many at each extreme. Column 0 has them all."""
+    if family.modelled:  # For a class's predictor, the other classes are the low extreme.
+        classes = family.width + (not family.is_symmetric)
+        counts = np.zeros(size // family.width * classes)
+        for codes in (0, *rows.design.codes):
+            counts += np.bincount(codes * classes + rows.target.astype(int), minlength=len(counts))
+        own, every = (
+            counts.reshape(-1, classes)[:, -family.width :].ravel(),
+            counts.reshape(-1, classes).sum(axis=1).repeat(family.width),
+        )
+        return [every, every - own, own]
     low, high = (np.nan if extreme is None else extreme for extreme in family.extremes)
     whole = np.zeros((size, 3), np.int64)
     _count_sides(rows.design.codes, rows.target, low, high, whole)

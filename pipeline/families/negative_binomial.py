@@ -1,7 +1,6 @@
 """Counts whose variance is μ + α·μ²."""
 
 import copy
-from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -63,25 +62,13 @@ class NegativeBinomial(Glm):
         counts = np.where(size > 1e3, series, counts)  # There the difference loses its digits.
         return np.asarray(size * (1 + size) * (counts - np.log1p(mean / size) + (mean - target) / (mean + size)))
 
+    def alpha_terms(self, target: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """That slope, and its own."""
+        slope, step = self.alpha_slope(target, eta), 1e-4
+        return slope, (self.with_alpha(self.alpha + step * (1 + self.alpha)).alpha_slope(target, eta) - slope) / step
+
     def outside(self, target: Floats) -> Mask:
         return np.asarray((target < 0) | ((target % 1 != 0) & self.is_estimated))
 
     def _excess(self, target: Floats, mean: Floats) -> Floats:
         return np.asarray((target + 1 / self.alpha) * (np.log1p(self.alpha * target) - np.log1p(self.alpha * mean)))
-
-
-def best_alpha(slope: Callable[[float], float], start: float) -> float:
-    """Where the slope in α turns from falling to rising, searching outwards from the start, or else a bound."""
-    from scipy.optimize import brentq
-
-    falls = slope(start) < 0
-    near, factor = start, 1.2
-    while True:
-        far = float(np.clip(near * factor if falls else near / factor, LEAST_ALPHA, MOST_ALPHA))
-        if not np.isfinite(there := slope(far)):
-            return near
-        if (there < 0) != falls:
-            return float(brentq(slope, near, far, xtol=1e-14, rtol=1e-9))
-        if far in (LEAST_ALPHA, MOST_ALPHA):
-            return far
-        near, factor = far, factor * factor

@@ -6,18 +6,19 @@ import numpy as np
 
 from fitonce.pipeline import separation
 from fitonce.pipeline.arrays import Floats, Mask
-from fitonce.pipeline.cost import ROW_ERRORS, Cost
+from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.curvature import FullCurvature, independent, is_positive_definite, relative_eigen
 from fitonce.pipeline.design import Rows
-from fitonce.pipeline.families.base import Family, squared
-from fitonce.pipeline.layout import padded
+from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.newton import Step, batch_rule, descend, finite_start
+from fitonce.pipeline.online.alpha import alpha_doubt, with_best_alpha
 from fitonce.pipeline.online.correction import minimise_corrected
 from fitonce.pipeline.online.learner import Learner
-from fitonce.pipeline.online.sample import Remainder, Sample
+from fitonce.pipeline.online.sample import Remainder
 from fitonce.pipeline.problem import Solution
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.tally import cell_rows
+from fitonce.storage.errors import InputError
 
 _TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
 # Curvatures of a direction, as shares of the null model's. Below the first it is checked for separation. Below
@@ -25,7 +26,6 @@ _TOLERANCE = 1e-9  # On the Newton decrement over the dispersion.
 _SUSPECT_CURVATURE, _VANISHED_CURVATURE = 0.05, 1e-6
 _STILL_FALLING = 0.8  # A curvature after a pass, as a share of that before it.
 _MOST_ALPHAS = 30
-_PROBES = 32  # Coefficients whose robust errors are checked for the sample's noise.
 
 
 def finish(learner: Learner, cost: Cost | None = None, near: Solution | None = None) -> Solution:
@@ -34,9 +34,12 @@ def finish(learner: Learner, cost: Cost | None = None, near: Solution | None = N
     if near:
         learner.guide = replace(learner.guide, point=near.loss.point)
     family = learner.cost.family
+    if not learner.summary.is_finite and not family.is_convex:
+        raise InputError(
+            f"The best fit lies at or near the edge of the means that the {family.link} link allows, where one pass "
+            "cannot find it. Use the default link, or --solver batch."
+        )
     solution = _finish_exact(learner) if family.is_quadratic else _finish_corrected(learner)
-    if learner.cost.errors in ROW_ERRORS and family.is_likelihood:
-        solution = replace(solution, errors_doubt=_errors_doubt(learner.kept.pool[0], solution))
     if not learner.stepper:
         return solution
     theta = learner.stepper.estimate.copy()
@@ -70,11 +73,12 @@ def _finish_corrected(learner: Learner) -> Solution:
     tolerance = _TOLERANCE * cost.dispersion(2 * learner.guide.value, tally.rows, tally)
     theta, settled = start, cost
     rest = lambda loss: loss.with_ridge(ridge), ordinary | is_held, tolerance, learner.null_intercept, cost.lasso(size)
-    for _ in range(_MOST_ALPHAS):  # θ hardly depends on α, so taking them in turn is quick.
+    # θ hardly depends on α, so they are found in turn. With more turns, each would chase a sample's noise in the other.
+    for _ in range(_MOST_ALPHAS if (sample.chance == 1).all() else 2):
         cost, family = settled, settled.family
         corrected = minimise_corrected(learner.summary.at(theta), sample, family, *rest, is_final=True)
         eta = rows.predictor(theta := corrected.loss.point)
-        settled = sample.with_best_alpha(cost, learner.expected, eta)
+        settled = with_best_alpha(cost, sample, learner.expected, eta)
         if np.isclose(settled.alpha or 0, cost.alpha or 0, rtol=1e-7, atol=0):
             break
     hessian, remainder = (corrected.damping + corrected.loss).hessian, Remainder(sample, family)
@@ -84,20 +88,23 @@ def _finish_corrected(learner: Learner) -> Solution:
         # Each pass takes a separated direction further, and more of its curvature away. Any other comes to rest.
         before = np.sum(flat * (learner.summary.hessian @ flat), axis=0)
         is_flat &= is_sure | (curvatures < _STILL_FALLING * before)
+    rising = tally.lacking_reference(layout) if family.modelled and cost.can_separate else flat[:, :0]
     return Solution(
         layout=layout,
         tally=tally,
-        loss=replace(corrected.loss, point=theta + family.push * pure * is_held, hessian=hessian),
+        loss=replace(
+            corrected.loss, point=theta + family.push * (pure * is_held + rising.sum(axis=1)), hessian=hessian
+        ),
         expected=learner.expected + sample.change_in_expected(cost, eta, size),
         structure=structure,
         rank=int(basis.sum()),
-        separated=separation.with_pure_cells(flat[:, is_flat], pure),
+        separated=separation.with_pure_cells(np.hstack([flat[:, is_flat], rising]), pure),
         gradient_noise=rows.design.gram(remainder.variances(eta), size),
         is_converged=True,
         is_separation_sure=bool(is_sure[is_flat].all()),
         cost=cost,
         value_variance=remainder.loss_variance(eta),
-        alpha_doubt=sample.alpha_doubt(cost, eta),
+        alpha_doubt=alpha_doubt(cost, sample, learner.expected, eta),
     )
 
 
@@ -126,29 +133,6 @@ def _finish_exact(learner: Learner) -> Solution:
     return Solution(
         layout, learner.tally, loss, expected, loss.hessian, int(basis.sum()), separated, None, True, cost=cost
     )
-
-
-def _errors_doubt(sample: Sample, solution: Solution) -> float:
-    """The largest relative error in some robust standard errors, from drawing the rows that corrected them."""
-    assert solution.cost
-    cost, rows, size = solution.cost, sample.rows, solution.layout.size
-    hessian = solution.loss.with_ridge(cost.penalty(size)).hessian
-    is_finite = solution.layout.free() & (np.abs(solution.separated).sum(axis=1) == 0)
-    if (sample.chance == 1).all() or not is_finite.any():
-        return 0.0
-    columns = np.flatnonzero(free := independent(hessian, np.flatnonzero(is_finite)))
-    probes = np.arange(size)[:, np.newaxis] == columns[:: 1 + len(columns) // _PROBES]
-    now = cost.family.terms(rows.target, rows.predictor(solution.loss.point))
-    before, width = sample.anchored(cost.family).terms(rows.target, sample.anchor), cost.family.width
-    filling = (rows.prior_weight * (squared(now.slope) - squared(before.slope))).reshape(width, width, -1)
-    bread = (now.curvature - before.curvature).reshape(width, width, -1)
-    noise, doubts = padded(solution.expected.noise, size), []
-    for direction in FullCurvature(hessian, free).solve(probes * 1.0).T:
-        pull = np.atleast_2d(rows.design.times(direction))
-        of_filling, of_bread = (max(abs(direction @ sums @ direction), 1e-300) for sums in (noise, hessian))
-        shares = np.einsum("jn,jkn,kn->n", pull, filling / (2 * of_filling) - bread / of_bread, pull)
-        doubts.append(np.sqrt((1 - sample.chance) @ np.square(sample.weight * shares)))
-    return float(max(doubts, default=0.0))
 
 
 def _flat_directions(

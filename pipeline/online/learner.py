@@ -14,6 +14,7 @@ from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.gram import usual_squares
 from fitonce.pipeline.layout import Layout, padded, placed
 from fitonce.pipeline.newton import Remembered, Step, batch_rule, descend, finite_start
+from fitonce.pipeline.online.alpha import with_best_alpha
 from fitonce.pipeline.online.correction import minimise_corrected
 from fitonce.pipeline.online.priority import coefficient_variances, priorities, sandwich_priorities
 from fitonce.pipeline.online.reservoir import Reservoir
@@ -117,7 +118,8 @@ class Learner:
         if self.cost.alpha and not len(self.theta):  # The first rows are fitted once more, with their own α.
             eta, self.guide = self.fit(rows).eta, Quadratic.zero()
             expected = Expected.of_rows(rows, self.cost.family, eta, rows.weight, self.layout.size)
-            self.cost = Sample(rows, eta, np.ones(len(rows))).with_best_alpha(self.cost, expected, eta)
+            block = Sample(rows, eta, np.ones(len(rows)), alpha=np.full(len(rows), self.cost.alpha))
+            self.cost = with_best_alpha(self.cost, block, expected, eta)
         total, eta, terms, spread = self._expand(rows, self.theta) if self.is_pinned else self.fit(rows)
         self.summary += total
         self.expected += self.expected_sum().add(rows, eta, rows.weight, self.layout.size).total()
@@ -201,7 +203,7 @@ class Learner:
             )
             self.guide = corrected.damping + corrected.loss
         if knows_all and self.cost.alpha:
-            self.cost = sample.with_best_alpha(self.cost, self.expected, sample.rows.predictor(self.theta))
+            self.cost = with_best_alpha(self.cost, sample, self.expected, sample.rows.predictor(self.theta))
         self._put_back(sample, random)
 
     def anchor_ridge(self) -> Floats:

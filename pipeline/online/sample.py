@@ -11,7 +11,7 @@ from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.design import Rows, joined
 from fitonce.pipeline.expected import Expected, ExpectedSum
 from fitonce.pipeline.families.base import Family, Terms, squared
-from fitonce.pipeline.families.negative_binomial import NegativeBinomial, best_alpha
+from fitonce.pipeline.families.negative_binomial import NegativeBinomial
 
 _RUN = 4  # Rows drawn with one random start. Longer runs could fall in step with periodic data.
 
@@ -64,35 +64,6 @@ class Sample:
         return (
             family.with_alpha(self.alpha) if isinstance(family, NegativeBinomial) and self.alpha is not None else family
         )
-
-    def with_best_alpha(self, cost: Cost, expected: Expected, eta: Floats) -> Cost:
-        """By the slope that all rows had where they were expanded, and the change in that of these rows since."""
-        family, before, target, weight = cost.family, self.anchored(cost.family), self.rows.target, self.weight
-        if not (cost.alpha and isinstance(family, NegativeBinomial) and isinstance(before, NegativeBinomial)):
-            return cost
-        with np.errstate(all="ignore"):
-            rest = expected.alpha_slope - float(weight @ before.alpha_slope(target, self.anchor))
-            alpha = best_alpha(
-                lambda at: rest + float(weight @ family.with_alpha(at).alpha_slope(target, eta)), cost.alpha
-            )
-        return cost.with_alpha(alpha)
-
-    def alpha_doubt(self, cost: Cost, eta: Floats) -> tuple[float, float]:
-        """What the draw of these rows may have done to an estimated α: in squared standard errors, and to the loss."""
-        family, before, target = cost.family, self.anchored(cost.family), self.rows.target
-        if not (cost.alpha and isinstance(family, NegativeBinomial) and isinstance(before, NegativeBinomial)):
-            return 0.0, 0.0
-        with np.errstate(all="ignore"):
-            changes = self.weight * (family.alpha_slope(target, eta) - before.alpha_slope(target, self.anchor))
-            variance = float((1 - self.chance) @ np.square(changes))
-            slopes = [
-                float(self.weight @ family.with_alpha(alpha).alpha_slope(target, eta))
-                for alpha in (cost.alpha, cost.alpha + (1 + cost.alpha) / 100)
-            ]
-            if not (bend := 100 * (slopes[1] - slopes[0])) > 0:
-                return 0.0, 0.0
-            moved = family.with_alpha(cost.alpha + (1 + cost.alpha) * variance**0.5 / bend)
-            return variance / bend, abs(self.weight @ (moved.terms(target, eta).loss - family.terms(target, eta).loss))
 
     def thinned(self, priority: Floats, threshold: float, random: np.random.Generator) -> "Sample":
         """Lower each row's chance to priority / threshold, and draw again. Weighted sums stay unbiased."""

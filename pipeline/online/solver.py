@@ -10,7 +10,9 @@ from functools import partial
 import numpy as np
 
 from fitonce.pipeline.allocator import trim_heaps
+from fitonce.pipeline.cost import ROW_ERRORS
 from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.online.doubt import errors_doubt
 from fitonce.pipeline.online.finish import finish
 from fitonce.pipeline.online.glide import LEAST_ROWS, Course
 from fitonce.pipeline.online.learner import CALM, Learner
@@ -68,7 +70,9 @@ class OnlineState:
 
 
 def conclude(fit: Fit, learner: Learner) -> Solution:
-    return tuned(partial(finish, learner), learner.cost, fit.path) if fit.path else finish(learner)
+    solution = tuned(partial(finish, learner), learner.cost, fit.path) if fit.path else finish(learner)
+    is_robust = learner.cost.errors in ROW_ERRORS and learner.cost.family.is_likelihood
+    return replace(solution, errors_doubt=errors_doubt(learner.kept.pool[0], solution)) if is_robust else solution
 
 
 class OnlineSolver:

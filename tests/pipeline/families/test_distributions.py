@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from cases import make_table
+from cases import make_case, make_table
 from reference import assert_fits, both_solvers, from_statsmodels
 from scipy import special, stats
 
 import fitonce
+from fitonce.pipeline.estimate import measure_gap
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 ROWS, FORMULA = 10_000, "y ~ x + z + a"
@@ -114,6 +115,16 @@ def test_an_estimated_negative_binomial_dispersion(parquet):
         assert model.aic == pytest.approx(theirs.aic, abs=5 * model.aic_error + 1e-4)
 
 
+def test_a_dispersion_that_a_tiny_sample_cannot_find_shows_in_the_gap(parquet):
+    case = make_case(17)
+    path, options = parquet(case.frame, rows=case.group_rows), {"family": "negative-binomial"}
+    online, batch = (
+        fitonce.fit(path, case.formula, **how, **options) for how in ({"keep_rows": 250}, {"solver": "batch"})
+    )
+    assert measure_gap(online.estimate, batch.estimate) <= 5 * online.estimated_gap < 0.5
+    assert online.deviance == pytest.approx(batch.deviance, abs=5 * online.deviance_error)
+
+
 @pytest.mark.parametrize("solver", ["online", "batch"])
 def test_counts_without_excess_variance_end_at_poisson(solver):
     model = fitonce.fit(table("binomial"), FORMULA, family="negative-binomial", solver=solver)
@@ -145,12 +156,16 @@ def test_multinomial(parquet, tmp_path, labels, errors):
     np.testing.assert_allclose(model.predict(frame), theirs.predict(frame), atol=1e-6)
 
 
-@pytest.mark.parametrize("solver", ["online", "batch"])
-def test_a_level_that_lacks_a_class_is_separated(parquet, solver):
+@pytest.mark.parametrize(("absent", "separated"), [("ship", ["ship"]), ("bus", ["car", "ship"])])
+def test_a_rare_level_that_lacks_a_class_is_separated(parquet, absent, separated):
     frame = choices(["bus", "car", "ship"])
-    frame = frame[(frame.a != "green") | (frame.y != "ship")]
-    model = fitonce.fit(parquet(frame, rows=1000), FORMULA, family="multinomial", solver=solver, keep_rows=1000)
-    assert model.to_dict()["separated"] == ["ship:a[T.green]"]
+    frame = frame.assign(a=frame.a.mask((frame.index % 100 == 0) & (frame.y != absent), "rare"))
+    path = parquet(frame, rows=1000)
+    online, batch = (
+        fitonce.fit(path, FORMULA, family="multinomial", **how) for how in ({"keep_rows": 200}, {"solver": "batch"})
+    )
+    assert online.to_dict()["separated"] == batch.to_dict()["separated"] == [f"{name}:a[T.rare]" for name in separated]
+    np.testing.assert_allclose(online.predict(frame), batch.predict(frame), atol=0.01)
 
 
 @pytest.mark.parametrize(

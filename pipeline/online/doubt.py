@@ -1,0 +1,34 @@
+"""The noise that the kept sample leaves in robust standard errors."""
+
+import numpy as np
+
+from fitonce.pipeline.curvature import FullCurvature, independent
+from fitonce.pipeline.families.base import squared
+from fitonce.pipeline.layout import padded
+from fitonce.pipeline.online.sample import Sample
+from fitonce.pipeline.problem import Solution
+
+_PROBED_VALUES = 1 << 23  # Kept rows times coefficients. Beyond it, evenly spaced ones are checked.
+
+
+def errors_doubt(sample: Sample, solution: Solution) -> float:
+    """The largest relative error in a robust standard error, from drawing the rows that corrected them."""
+    assert solution.cost
+    cost, rows, size = solution.cost, sample.rows, solution.layout.size
+    hessian = solution.loss.with_ridge(cost.penalty(size)).hessian
+    is_finite = solution.layout.free() & (np.abs(solution.separated).sum(axis=1) == 0)
+    if (sample.chance == 1).all() or not is_finite.any():
+        return 0.0
+    columns = np.flatnonzero(free := independent(hessian, np.flatnonzero(is_finite)))
+    probes = np.arange(size)[:, np.newaxis] == columns[:: 1 + len(columns) * len(rows) // _PROBED_VALUES]
+    now = cost.family.terms(rows.target, rows.predictor(solution.loss.point))
+    before, width = sample.anchored(cost.family).terms(rows.target, sample.anchor), cost.family.width
+    filling = (rows.prior_weight * (squared(now.slope) - squared(before.slope))).reshape(width, width, -1)
+    bread = (now.curvature - before.curvature).reshape(width, width, -1)
+    noise, doubts = padded(solution.expected.noise, size), []
+    for direction in FullCurvature(hessian, free).solve(probes * 1.0).T:
+        pull = np.atleast_2d(rows.design.times(direction))
+        of_filling, of_bread = (max(abs(direction @ sums @ direction), 1e-300) for sums in (noise, hessian))
+        shares = np.einsum("jn,jkn,kn->n", pull, filling / (2 * of_filling) - bread / of_bread, pull)
+        doubts.append(np.sqrt((1 - sample.chance) @ np.square(sample.weight * shares)))
+    return float(max(doubts, default=0.0))
