@@ -36,7 +36,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return {}
 
     def _forget(self) -> None:
-        for name in ("model_", "classes_", "_kept", "_waiting"):
+        for name in ("model_", "classes_", "_kept", "_waiting", "_settings"):
             self.__dict__.pop(name, None)
 
     def _learn(self, x: Floats, y: Floats, sample_weight: Any, is_partial: bool) -> Self:
@@ -46,7 +46,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"sample_weight has the shape {weight.shape}, and y has {y.shape}.")
         table = pa.table(_columns(x) | {"y": np.asarray(y, np.float64), "weight": weight})
         table = pa.concat_tables([*self._waiting, table], promote_options="permissive")
-        given = {name: value for name, value in self.get_params().items() if name != "fit_intercept"}
+        if self.__dict__.setdefault("_settings", given := self.get_params()) != given:
+            raise InputError(
+                "The parameters have changed since the rows so far were learned. Call fit, or use a clone."
+            )
+        given = {name: value for name, value in given.items() if name != "fit_intercept"}
         options = Options(**given | self._own_options(), weights="weight")
         formula = f"y ~ {int(bool(self.fit_intercept))} + ."
         if options.solver != "online":

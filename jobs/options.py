@@ -75,7 +75,7 @@ class Options:
             if (value is not None or name == "seed") and not (isinstance(value, Integral) and int(value) >= least):
                 raise InputError(f"--{name.replace('_', '-')} must be a whole number from {least}, not {value!r}.")
         for name in _TEXTS:
-            if not isinstance(getattr(self, name), str | None):
+            if not isinstance(getattr(self, name), str if name == "errors" else str | None):
                 raise InputError(f"{name} must be text, not a {type(getattr(self, name)).__name__}.")
         if self.workers is not None and self.cluster != "local":
             raise InputError("--workers sizes a local cluster. Add --cluster local, or use --threads.")
@@ -118,6 +118,8 @@ class Options:
             )
         if not (self.clusters or str(self.errors).lower() in _ERRORS):
             raise InputError(f"Unknown errors {self.errors!r}. Choose from: model, robust, hc0, hc1, cluster:COLUMN.")
+        if self.standardize not in (True, False):
+            raise InputError(f"standardize must be True or False, not {self.standardize!r}.")
         if self.missing not in _MISSING:
             raise InputError(
                 f"Unknown policy {self.missing!r} for missing values. {suggest(str(self.missing), _MISSING)}"

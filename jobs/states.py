@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -53,6 +54,7 @@ class Update:
             knowledge, learner = start
             keep_rows = int(options.keep_rows or knowledge.keep_rows)
             earlier = reopened(learner, keep_rows, _fading(self._half_life, 1, time.time() - knowledge.learned))
+            earlier.layout.salt = 0 if self._inventory else learner.tally.rows_read
             options = replace(options, seed=knowledge.seed, keep_rows=keep_rows)
             with suppress(NoRows):
                 self.job = Job(self._inventory.news if self._inventory else data, knowledge, options, earlier=earlier)
@@ -81,8 +83,11 @@ class Update:
             self._check_files(may_grow=True)
             model, before = result.model, knowledge.curve if knowledge else []
             facts = model.seed or 0, model.keep_rows or 0, self._half_life, time.time(), self._seen
+            origins = knowledge.origins if knowledge else [uuid.uuid4().hex]
             curve = _thinned([*before, *model.learning_curve])
-            knowledge = Knowledge(self.job.problem.formula, self.job.objective, *facts, model.layout.size, curve)
+            knowledge = Knowledge(
+                self.job.problem.formula, self.job.objective, *facts, model.layout.size, curve, origins
+            )
         assert result.learner
         self.kept = knowledge, result.learner
         if self._options.state:
@@ -117,9 +122,18 @@ def merge_states(paths: Sequence[PathLike], keep_rows: int | None = None) -> tup
 
     rest = learners()
     learner = joined(next(rest), rest, np.random.default_rng([first.seed, len(paths)]))
+    origins = [origin for knowledge in known for origin in knowledge.origins]
     files = {path: seen for knowledge in known for path, seen in knowledge.files.items()}
     kept = (
-        replace(first, keep_rows=keep_rows, learned=latest, files=files, columns=learner.layout.size, curve=[]),
+        replace(
+            first,
+            keep_rows=keep_rows,
+            learned=latest,
+            files=files,
+            columns=learner.layout.size,
+            curve=[],
+            origins=origins,
+        ),
         learner,
     )
     return _result(kept, began).model, kept
@@ -133,7 +147,7 @@ def check_mergeable(paths: Sequence[PathLike]) -> list[Knowledge]:
         if difference := _difference(known[0], knowledge):
             raise InputError(f"Cannot merge {paths[0]} and {path}: {difference}")
         marks = {seen.signature: file for file, seen in knowledge.files.items()}
-        for mark, name in [*marks.items(), (knowledge.learned, "the same rows")]:
+        for mark, name in [*marks.items(), *dict.fromkeys(knowledge.origins, "the same rows").items()]:
             if (reader := readers.setdefault(mark, position)) != position:
                 raise InputError(
                     f"Cannot merge {paths[reader]} and {path}: both have learned {name}, which would count twice."
@@ -150,6 +164,8 @@ def _difference(first: Knowledge, other: Knowledge) -> str:
     if replace(one, text="") != replace(two, text=""):
         roles = [role for role in vars(one) if role in one.__dataclass_fields__ and role != "text"]
         role = next(role for role in roles if getattr(one, role) != getattr(two, role))
+        if role == "terms" and one.text == two.text:
+            return f"{one.text!r} stands for other columns in each, or for another order of them. Name the terms."
         is_formula = role in ("response", "has_intercept", "terms")
         return f"their formulas differ: {one.text!r} and {two.text!r}." if is_formula else f"they differ in --{role}."
     own_facts, their_facts = (_settings(knowledge) for knowledge in (first, other))
@@ -195,6 +211,11 @@ def _with_files(model: Model, inventory: Inventory) -> Model:
         warnings.append(
             f"Changed since the state learned it, and not read again: {abridge(inventory.changed)}. A state cannot "
             "unlearn rows, so the model has those of the old version. Fit it anew to have the new ones."
+        )
+    if inventory.touched:
+        warnings.append(
+            f"Written again since the state learned it, and skipped, since its size and sampled content are the same: "
+            f"{abridge(inventory.touched, 3)}. If its values did change, fit anew."
         )
     if copies := [f"{copy} (as {origin})" for copy, origin in inventory.copies.items()]:
         warnings.append(f"Skipped, since the same content was learned under another name: {abridge(copies, 3)}.")

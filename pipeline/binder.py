@@ -111,6 +111,10 @@ class Binder:
         if function == "C" or (function in (*transforms.BASES, *transforms.CATEGORICAL) and not is_outermost):
             raise InputError(f"In {name}, {function}() must stand outermost.")
         arguments = tuple(self._settled(argument, name) for argument in expression.arguments)
+        if function in DATE_PARTS and function != "days" and isinstance(column := arguments[0], Column):
+            zone = self.glance.zone(column.name) if self._column_kind(column.name) is Kind.TIME else ""
+            if zone:  # Later data may tell the same instants in another one.
+                return Transformed(function, column, (zone,))
         if function not in OPTIONS:
             return Call(function, arguments)
         self.kind(Transformed(function, arguments[0], ()), name)

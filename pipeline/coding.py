@@ -51,7 +51,7 @@ def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
         first: dict[Factor, Level] = {}
         for position, factor in enumerate(term.categorical):
             levels = sorted({cell[position] for cell in cells}, key=partial(formula.rank, factor))
-            asked = [level for level in levels if factor.label(level) == factor.reference]
+            asked = [level for level in levels if factor.reference in (factor.label(level), str(level))]
             first[factor] = (asked or levels)[0]
             if factor.reference is not None and not asked:
                 warnings[

@@ -12,13 +12,15 @@ from fitonce.storage.errors import InputError
 from fitonce.storage.source import Kind, kind_of
 
 
-def part(name: str, column: pa.Array, place: str) -> Floats:
-    """In the column's own time zone. Monday is the weekday 1."""
+def part(name: str, column: pa.Array, place: str, zone: str = "") -> Floats:
+    """In this time zone, or else the column's own. Monday is the weekday 1."""
     try:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if kind_of(column.type) is not Kind.TIME or pa.types.is_date(column.type):
             column = column.cast(pa.timestamp("us"))
+        if zone and getattr(column.type, "tz", None):
+            column = column.cast(pa.timestamp(column.type.unit, zone))
         if name == "days":
             per_day = np.timedelta64(1, "D") / np.timedelta64(1, column.type.unit)
             return np.asarray(column.cast(pa.int64()).cast(pa.float64(), safe=False), np.float64) / float(per_day)

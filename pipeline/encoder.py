@@ -93,21 +93,24 @@ class Encoder:
 
     def _chosen(self, batch: Batch) -> Batch:
         """A shared scan brings other fits' columns too, whose missing values are no concern of this one."""
-        formula, rows = self.layout.formula, batch.rows
+        formula, rows, salt = self.layout.formula, batch.rows, 2 * self.layout.salt
         batch = selection.selected(batch, formula.where)
         self.tally.unwanted += rows - batch.rows
         own = batch.only(self._columns)
-        if not (formula.holdout and (is_held := selection.is_held(batch, formula.holdout)).any()):
+        if not (formula.holdout and (is_held := selection.is_held(batch, formula.holdout, salt)).any()):
             return own
         if self._cost:
-            self.tally.held.add(own, np.where(is_held, selection.draws(batch, salt=1), np.nan))
+            self.tally.held.add(own, np.where(is_held, selection.draws(batch, salt + 1), np.nan))
         else:
             self.tally.held.count += int(is_held.sum())
         return own.take(np.flatnonzero(~is_held))
 
     def _check_successes(self, frame: Frame, trials: Floats) -> None:
         successes = frame.numbers(response := self.layout.formula.response)
-        frame.refuse((successes < 0) | (successes > trials), response, successes, "It must be from 0 to the trials.")
+        is_wrong = (successes < 0) | (successes > trials) | (successes % 1 != 0)
+        frame.refuse(
+            is_wrong, response, successes, "It must be a count from 0 to the trials. For a share, use --weights."
+        )
 
     def _drop_unexposed(self, frame: Frame, offset: Factor) -> None:
         """A row with no exposure and no event says nothing. One with an event is impossible."""

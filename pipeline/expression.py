@@ -18,7 +18,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Constant:
-    value: float | str
+    value: float | str  # An int only where a float would lose digits, as of a long id.
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,9 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
         case ast.Constant(value=str() as value):
             return Constant(value)
         case ast.Constant(value=int() | float() as value):
-            return Constant(float(value))
+            return Constant(_number(value))
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as value)) if isinstance(_number(value), int):
+            return Constant(-value)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
             return _convert(operand, names, text)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
@@ -189,6 +191,10 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
     raise SyntaxError
 
 
+def _number(value: float) -> float:
+    return value if isinstance(value, int) and 2**53 <= value < 2**64 else float(value)
+
+
 def _is_among(value: Expression, listed: tuple[Any, ...]) -> Call:
     if not listed or any(isinstance(item, tuple) for item in listed):
         raise SyntaxError
@@ -203,9 +209,9 @@ def _literal(node: ast.AST, names: list[str]) -> Any:
         case ast.Constant(value=str() as text):
             return text
         case ast.Constant(value=int() | float() as number):
-            return float(number)
+            return _number(number)
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -float(number)
+            return -_number(number)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return tuple(_literal(item, names) for item in items)
         case ast.Call(func=ast.Name(id=placeholder), args=items, keywords=keywords):

@@ -120,7 +120,10 @@ class Formula:
             return frozenset()
 
         def has_levels(factor: Factor) -> bool:
-            inner = factor.expression.argument if isinstance(factor.expression, Transformed) else factor.expression
+            inner = factor.expression
+            inner = (
+                inner.argument if isinstance(inner, Transformed) and inner.function in transforms.CATEGORICAL else inner
+            )
             return factor.is_categorical and factor in self.features and isinstance(inner, Column)
 
         strict = [factor for factor in self.variables if not has_levels(factor)]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fitonce.pipeline import transforms
-from fitonce.pipeline.expression import ARITIES, OPTIONS, Call, Column, Constant, Expression, Transformed
+from fitonce.pipeline.expression import ARITIES, DATE_PARTS, OPTIONS, Call, Column, Constant, Expression, Transformed
 from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 
 _ROLES = ("weights", "offset", "frequency", "trials", "clusters", "where")
@@ -55,9 +55,9 @@ def _expression(stored: list[Any]) -> Expression:
     match stored:
         case ["column", str() as name]:
             return Column(name)
-        case ["constant", str() | float() as value]:
+        case ["constant", str() | float() | int() as value]:
             return Constant(value)
-        case [str() as function, argument, list() as parameters, int() as column] if function in OPTIONS:
+        case [str() as function, argument, list() as parameters, int() as column] if function in OPTIONS | DATE_PARTS:
             if 0 <= column < transforms.width(function, tuple(parameters)):
                 return Transformed(function, _expression(argument), tuple(parameters), column)
         case [str() as function, *arguments] if ARITIES.get(function) == len(arguments):

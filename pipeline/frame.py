@@ -1,8 +1,10 @@
 """A batch's complete rows, and the values of a formula's factors on them."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from itertools import compress
 from typing import Any
 
@@ -32,6 +34,7 @@ from fitonce.storage.source import Batch, Kind, kind_of
 Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
 _FLOATS = (pa.float32(), pa.float64())
+_WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
 _ARROW_COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",
@@ -148,7 +151,7 @@ class Frame:
         if isinstance(factor.expression, Column) and pa.types.is_integer(self._columns[factor.expression.name].type):
             return np.asarray(self._columns[factor.expression.name].to_numpy().astype(np.uint64))
         codes, levels = self._levels(factor)
-        whole = [level if isinstance(level, str) or level % 1 else int(level) for level in levels]
+        whole = [int(level) if _is_whole(level) else level for level in levels]
         keys = hash_array(np.array(list(map(str, whole)), object), categorize=False)
         if numbers := [position for position, level in enumerate(whole) if isinstance(level, int)]:
             keys[numbers] = np.array([int(whole[position]) % 2**64 for position in numbers], np.uint64)
@@ -202,19 +205,27 @@ class Frame:
             return np.float64(expression.value)
         if isinstance(expression, Column):
             return self._column_numbers(expression.name).astype(np.float64, copy=False)
-        if isinstance(expression, Transformed):
+        if isinstance(expression, Transformed) and expression.function not in DATE_PARTS:
             if (basis := replace(expression, column=0)) not in self._bases:
                 self._bases[basis] = transforms.apply(basis.function, basis.parameters, self._evaluate(basis.argument))
             return self._bases[basis][expression.column]
         match expression:
             case Call(part, (Column(name),)) if part in DATE_PARTS:
                 return dates.part(part, self._columns[name], f"{name} in {self.file}")
+            case Transformed(part, Column(name), (zone,)):
+                return dates.part(part, self._columns[name], f"{name} in {self.file}", zone)
             case Call("isna", (Column(name),)):
                 return np.zeros(self.rows) if (absent := self._absent(name)) is None else absent.astype(np.float64)
             case Call("isna", (argument,)):
                 return np.isnan(self._evaluate(argument)).astype(np.float64)
-        if expression.function in _ARROW_COMPARISONS and not all(map(self._is_number, expression.arguments)):
-            answer = pc.call_function(_ARROW_COMPARISONS[expression.function], self._comparable(expression.arguments))
+        assert isinstance(expression, Call)
+        if expression.function in _ARROW_COMPARISONS and (sides := self._comparable(expression.arguments)):
+            try:
+                answer = pc.call_function(_ARROW_COMPARISONS[expression.function], sides)
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"Cannot compare {' and '.join(columns_of(expression))} in {self.file}: {error}."
+                ) from error
             truths = answer.as_py() if isinstance(answer, pa.Scalar) else answer.cast(pa.float64())
             return np.asarray(truths, dtype=np.float64)
         function: Callable[..., Any] = FUNCTIONS[expression.function][1]
@@ -240,13 +251,29 @@ class Frame:
         return not (isinstance(expression, Constant) and isinstance(expression.value, str))
 
     def _comparable(self, sides: Sequence[Any]) -> list[Any]:
-        """Columns and constants as text, or as times if a column holds those."""
+        """Columns and constants as text, times, or long whole numbers. Nothing where floats will do."""
+        if any(isinstance(side, Call | Transformed) for side in sides):
+            return []
         values = [self._columns[side.name] if isinstance(side, Column) else side.value for side in sides]
+        if all(
+            isinstance(value, int) or (isinstance(value, pa.Array) and pa.types.is_integer(value.type))
+            for value in values
+        ):
+            whole = pa.decimal128(20)
+            return [
+                pa.scalar(Decimal(value), whole) if isinstance(value, int) else value.cast(whole) for value in values
+            ]
+        if all(map(self._is_number, sides)):
+            return []
         times = [value.type for value in values if isinstance(value, pa.Array) and kind_of(value.type) is Kind.TIME]
         if times:
             return [dates.moment(value, times[0]) if isinstance(value, str) else value for value in values]
         with reading(f"{' and '.join(side.name for side in sides if isinstance(side, Column))} in {self.file}"):
             return [(pa.scalar(value) if isinstance(value, str) else value).cast(pa.large_string()) for value in values]
+
+
+def _is_whole(level: Level) -> bool:
+    return bool(_WHOLE.fullmatch(level)) if isinstance(level, str) else not level % 1
 
 
 def _are_finite(columns: Sequence[Floats], rows: int) -> Mask:

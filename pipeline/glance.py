@@ -40,6 +40,13 @@ class Glance:
             counts.update({level: count for (level,), count in zip(cells, np.bincount(codes).tolist(), strict=True)})
         return counts
 
+    def zone(self, column: str) -> str:
+        """Of a column of times, if it has one."""
+        source = self._source
+        for chunk in [source.preview([column])] if isinstance(source, StreamSource) else source.chunks([column])[:1]:
+            return str(getattr(next(chunk.read(_BATCH_ROWS, Meter())).columns[column].type, "tz", None) or "")
+        return ""
+
     def classes(self, response: Factor) -> list[Level]:
         """All of them, in order. This reads the whole column."""
         found: set[Level] = set()

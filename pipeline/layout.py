@@ -6,6 +6,7 @@ the order of discovery. No level is dropped here: the reference level is known o
 A column has one coefficient for each of a row's predictors, which is one but for a multinomial model.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.binder import retyped
-from fitonce.pipeline.formula import Formula
+from fitonce.pipeline.formula import Formula, Level
 from fitonce.pipeline.frame import Cell
 from fitonce.storage.errors import InputError
 
@@ -30,6 +31,7 @@ class Layout:
     most_columns: int = 0  # What the memory budget allows. Solvers set it before each round.
     classes: tuple[str, ...] = ()  # Those that have a predictor.
     qr: str = "no"  # Whether rows go into a triangle too: "yes", "no", or "maybe", which the first rows decide.
+    salt: int = 0  # For holding out rows: it tells apart tables that have no name.
 
     @classmethod
     def empty(cls, formula: Formula, classes: tuple[str, ...] = (), qr: str = "no") -> "Layout":
@@ -113,6 +115,10 @@ class Layout:
             old = next(known, level)
             if isinstance(old, str) != isinstance(level, str) and not self.formula.rank(factor, level)[0]:
                 raise retyped(factor.name, place, was_text=isinstance(old, str))
+            if {_shape(old), _shape(level)} == {"0000-00-00", "0000-00-00 00:00:00"}:
+                raise InputError(
+                    f"{factor.name} had levels such as {old}, but is {level} in {place}. Store it as it was."
+                )
 
     def merge(self, other: "Layout") -> Indices:
         """Take in the cells of a copy that grew on its own. Returns where each of its coefficients is here."""
@@ -133,6 +139,10 @@ class Layout:
         by_column = theta.reshape(-1, self.width)
         by_column[0] += (self.centres - other.centres) @ by_column[1 : self.dense_size]
         return theta
+
+
+def _shape(level: Level) -> str:
+    return re.sub("[0-9]", "0", str(level)[:19])
 
 
 def placed(values: Floats, places: Indices, size: int) -> Floats:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -69,7 +70,10 @@ class Model(Record):
 
     def wald_tests(self) -> dict[str, dict[str, Any]]:
         """By term: `chi2`, `df` and `p_value` of the test that all of its coefficients are zero."""
-        return self._tests.wald(self.estimate.names if self.link == NONLINEAR else self._coding.terms)
+        if self.link == NONLINEAR:
+            return self._tests.wald(self.estimate.names, Counter(self.estimate.names))
+        plain = reported_coding(replace(self.layout, classes=tuple(self.classes[1:])), is_penalised=False)
+        return self._tests.wald(self._coding.terms, Counter(plain.terms))
 
     def covariance(self) -> "pd.DataFrame":
         import pandas as pd
@@ -130,6 +134,8 @@ class Model(Record):
         """Predictions batch by batch, for data larger than memory."""
         is_plain = self.family.startswith(OWN) and self.link == "identity"  # The predictor is the prediction.
         family = family_named("gaussian") if is_plain else self.definition()
+        if not isinstance(offset, bool):
+            raise InputError("offset is True or False. The offset's values come from the data, as in the fit.")
         layout = self.layout if offset else replace(self.layout, formula=replace(self.layout.formula, offset=None))
         intervals = None
         if interval is not None:

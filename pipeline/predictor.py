@@ -13,6 +13,7 @@ from fitonce.pipeline.binder import Binder
 from fitonce.pipeline.design import Design
 from fitonce.pipeline.encoder import build_design
 from fitonce.pipeline.families.base import Family
+from fitonce.pipeline.families.glm import Glm
 from fitonce.pipeline.families.multinomial import Multinomial
 from fitonce.pipeline.formula import used_columns
 from fitonce.pipeline.frame import Cell, Frame
@@ -32,6 +33,7 @@ _MOST_TASK_ROWS = 1 << 21  # A task's predictions are held whole, so longer chun
 class Scored(NamedTuple):
     table: pa.Table
     incomplete_rows: int
+    impossible_rows: int
     unseen: Counter[str]  # Rows by term.
 
 
@@ -56,15 +58,19 @@ class Scorer:
         formula, unseen = self.layout.formula, Counter[str]()
         frame = Frame(batch.only(used_columns(formula.features)), formula.tolerated, formula.missing == "error")
         values = np.full((len(self.names), batch.rows), np.nan)
+        impossible = np.zeros(0, bool)
         if frame.rows:
             design = self._design(frame, unseen)
             with np.errstate(all="ignore"):
                 eta = self._predictor(frame, design)
                 ends = self.intervals.ends(self.family, design, eta) if self.intervals else ()
-                values[:, frame.places] = np.vstack([self.family.mean(eta), *ends])
+                found = np.vstack([self.family.mean(eta), *ends])
+                if isinstance(self.family, Glm):
+                    found[1:, impossible := self.family.is_beyond(eta)] = np.nan
+                values[:, frame.places] = found
         columns = {name: _plain(batch.columns[name]) for name in self.carried}
         columns |= {name: pa.array(row, from_pandas=True) for name, row in zip(self.names, values, strict=True)}
-        return Scored(pa.table(columns), batch.rows - frame.rows, unseen)
+        return Scored(pa.table(columns), batch.rows - frame.rows, int(impossible.sum()), unseen)
 
     def _design(self, frame: Frame, unseen: Counter[str]) -> Design:
         layout, unseen_column = self.layout, self.layout.columns
@@ -109,6 +115,7 @@ class Scoring:
     source: Source
     rows: int = 0
     incomplete_rows: int = 0
+    impossible_rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
     meter: Meter = field(default_factory=Meter)
     chunks: Sequence[Chunk] = field(init=False)
@@ -144,6 +151,7 @@ class Scoring:
         for scored in self._scored(executor if self.is_parallel else None):
             self.rows += len(scored.table)
             self.incomplete_rows += scored.incomplete_rows
+            self.impossible_rows += scored.impossible_rows
             self.unseen += scored.unseen
             yield scored.table
         if not self.rows:
@@ -160,10 +168,15 @@ class Scoring:
     def warnings(self) -> list[str]:
         is_null = self.scorer.policy == "null"
         outcome = "no prediction" if is_null else "nothing from that term, like a reference level"
-        return [
-            f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
-            for term, count in self.unseen.items()
-        ] + self.meter.warnings(self.source.name)
+        beyond = f"{self.impossible_rows:,} of {self.rows:,} predictions are beyond the response's range."
+        return (
+            [beyond] * bool(self.impossible_rows)
+            + [
+                f"{count:,} of {self.rows:,} rows have a level of {term} that the model never saw, and get {outcome}."
+                for term, count in self.unseen.items()
+            ]
+            + self.meter.warnings(self.source.name)
+        )
 
     def _tasks(self) -> list[Task]:
         if any(chunk.rows > _MOST_TASK_ROWS for chunk in self.chunks):

@@ -1,6 +1,5 @@
 """Which rows a fit sees: those that meet its condition, less those that are held out."""
 
-import posixpath
 import zlib
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
@@ -25,13 +24,13 @@ def selected(batch: Batch, where: Factor | None) -> Batch:
     return batch.take(np.flatnonzero(chosen))
 
 
-def is_held(batch: Batch, holdout: Holdout) -> Mask:
+def is_held(batch: Batch, holdout: Holdout, salt: int) -> Mask:
     """The same rows in every run, whatever the seed."""
     if holdout.share is None:
         assert holdout.factor
         return _meets(batch, holdout.factor)
     if not holdout.factor:
-        return draws(batch, salt=0) < holdout.share
+        return draws(batch, salt) < holdout.share
     frame, held = Frame(batch.only(used_columns([holdout.factor]))), np.zeros(batch.rows, bool)
     if frame.rows:
         held[frame.places] = _uniform(frame.keys(holdout.factor)) < holdout.share
@@ -39,9 +38,11 @@ def is_held(batch: Batch, holdout: Holdout) -> Mask:
 
 
 def draws(batch: Batch, salt: int) -> Floats:
-    """A uniform number for each row, from its place in its file and that file's name."""
+    """A uniform number for each row, from its place in its file and that file's name and partition."""
+    *folders, base = batch.file.split("/")
+    named = [folder for folder in folders if "=" in folder] or folders[-1:] * base.startswith("part")
     places = batch.first_row + (np.arange(batch.rows) if batch.offsets is None else batch.offsets)
-    name = zlib.crc32(posixpath.basename(batch.file).encode(errors="replace"), salt)
+    name = zlib.crc32("/".join([*named, base]).encode(errors="replace"), salt % 2**32)
     return _uniform(places.astype(np.uint64) + np.uint64(name << 32))
 
 

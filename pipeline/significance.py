@@ -1,6 +1,6 @@
 """Tests and intervals, from an estimate and its covariance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -42,8 +42,11 @@ class Significance:
             sources = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
             return columns | {name: np.exp(columns[source]) for name, source in sources.items() if has_ratios}
 
-    def wald(self, terms: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """For each term, the test that all of its coefficients are zero. `terms` has that of each coefficient."""
+    def wald(self, terms: Sequence[str], ranks: Mapping[str, int]) -> dict[str, dict[str, Any]]:
+        """For each term, the test that all of its coefficients are zero. `terms` has that of each coefficient.
+
+        Under a penalty a term has more of them than its rank.
+        """
         estimate, members = self.estimate, dict[str, list[int]]()
         for position in np.flatnonzero(estimate.has_error).tolist():
             members.setdefault(terms[position], []).append(position)
@@ -51,9 +54,10 @@ class Significance:
         values, covariance, tests = estimate.values, estimate.covariance, dict[str, dict[str, Any]]()
         for term in dict.fromkeys(terms):
             chosen = members.get(term, [])
-            statistic = None if term in unsure else _distance(values[chosen], covariance[np.ix_(chosen, chosen)])
-            p_value = None if statistic is None else self._tail(statistic, len(chosen))
-            tests[term] = {"chi2": statistic, "df": len(chosen), "p_value": p_value}
+            rank = min(len(chosen), ranks.get(term, 0))
+            statistic = None if term in unsure else _distance(values[chosen], covariance[np.ix_(chosen, chosen)], rank)
+            p_value = None if statistic is None else self._tail(statistic, rank)
+            tests[term] = {"chi2": statistic, "df": rank, "p_value": p_value}
         return tests
 
     def _tail(self, statistic: float, count: int) -> float:
@@ -62,12 +66,12 @@ class Significance:
         return float(special.fdtrc(count, self.degrees, statistic / count))
 
 
-def _distance(values: Floats, covariance: Floats) -> float | None:
+def _distance(values: Floats, covariance: Floats, rank: int) -> float | None:
     """None if the covariance cannot bear the test, as with fewer clusters than coefficients."""
     errors = np.sqrt(np.abs(covariance.diagonal()))
-    if not (len(values) and np.isfinite(covariance).all() and errors.all()):
+    if not (rank and np.isfinite(covariance).all() and errors.all()):
         return None
     spreads, directions = np.linalg.eigh(covariance / np.outer(errors, errors))
-    if spreads[0] < _SINGULAR * spreads[-1]:
+    if (is_known := spreads > _SINGULAR * spreads[-1]).sum() < rank:
         return None
-    return float(np.square((values / errors) @ directions) @ (1 / spreads))
+    return float(np.square((values / errors) @ directions[:, is_known]) @ (1 / spreads[is_known]))

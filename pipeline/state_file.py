@@ -30,6 +30,7 @@ class Knowledge:
     files: dict[str, Seen]
     columns: int
     curve: list[list[float]]
+    origins: list[str]  # An id for each first fit that went into it.
 
 
 def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner) -> None:
@@ -42,23 +43,32 @@ def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner) 
 
 
 def is_state(path: str | os.PathLike[str]) -> bool:
+    _check_path(path)
     with reading(os.fspath(path)), open(path, "rb") as file:
         return zipfile.is_zipfile(file) and "label.json" in zipfile.ZipFile(file).namelist()
 
 
 def read_knowledge(path: str | os.PathLike[str]) -> Knowledge:
-    with reading(os.fspath(path)), _opened(path) as file:
+    with _opened(path) as file, reading(os.fspath(path)):
         return _knowledge(file, path)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Knowledge, Learner]:
-    with reading(os.fspath(path)), _opened(path) as file:
+    with _opened(path) as file, reading(os.fspath(path)):
         knowledge = _knowledge(file, path)
         reader = archive.Reader(file, knowledge.formula, knowledge.objective.cost())
         return knowledge, reader.value(json.loads(file.read("state.json")))
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"Give the path of a state, as written by fit(..., state=path), and not a {type(path).__name__}."
+        )
+
+
 def _opened(path: str | os.PathLike[str]) -> zipfile.ZipFile:
+    _check_path(path)
     if not os.path.isfile(path):
         raise InputError(f"No such state: {path}. Begin one with `fitonce fit DATA FORMULA --state {path}`.")
     if not is_state(path):

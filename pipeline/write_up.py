@@ -135,6 +135,9 @@ def _other_doubts(solution: Solution, cost: Cost, evaluation: Evaluation | None)
         warnings.append("The pass for cluster-robust errors was not made, so the standard errors are unknown.")
     elif solution.clusters and solution.clusters < _FEW_CLUSTERS:
         warnings.append(f"Errors from just {solution.clusters} cluster(s) tend to be too small, or are unknown.")
+    if isinstance(family := cost.family, Multinomial) and (targets := solution.tally.baseline.targets).size:
+        absent = [label for position, label in enumerate(family.classes) if position not in targets[0]]
+        warnings += [f"No fitted row has the class {abridge(absent)}. Name the others with --classes."] * bool(absent)
     if cost.alpha and cost.alpha <= LEAST_ALPHA:
         warnings.append("The counts vary no more than Poisson's, so the dispersion is at its lower bound.")
     if len(path := solution.path) > 1 and (path[-1]["l1"], path[-1]["l2"]) == (cost.l1, cost.l2):

@@ -27,6 +27,7 @@ class Inventory:
     new: dict[str, Seen] = field(default_factory=dict)
     old: dict[str, Seen] = field(default_factory=dict)
     changed: list[str] = field(default_factory=list)
+    touched: list[str] = field(default_factory=list)  # Of the old ones, those with a new time of change.
     copies: dict[str, str] = field(default_factory=dict)  # Of the old ones, those seen under another path, and that.
 
     @property
@@ -48,6 +49,7 @@ def take_inventory(location: Location, seen: Mapping[str, Seen]) -> Inventory:
                 inventory.changed.append(path)
             elif entry.signature in origins:
                 inventory.old[path] = entry
+                inventory.touched += [path] * (path in seen)
                 inventory.copies |= {} if path in seen else {path: origins[entry.signature]}
             else:
                 inventory.new[path] = entry

@@ -27,9 +27,12 @@ def expand(job: dict[str, Any], grid: dict[str, Any]) -> Iterator[dict[str, Any]
     for template in (job[key] for key in _TEMPLATES if grid and isinstance(job.get(key), str)):
         for key in set(_PLACEHOLDER.findall(template)) - set(grid):
             raise InputError(f"{{{key}}} in {template!r} is not a key of the grid. {suggest(key, grid)}")
+    outputs = "out", "plot", "new_state" if job.get("kind") == "update" else "state"
     for choice in product(*(zip(values, _labels(values), strict=True) for values in grid.values())):
         labels = {key: label for key, (_, label) in zip(grid, choice, strict=True)}
-        filled = {key: _fill(key, job[key], labels) for key in _TEMPLATES if grid and isinstance(job.get(key), str)}
+        filled = {
+            key: _fill(key, job[key], labels, outputs) for key in _TEMPLATES if grid and isinstance(job.get(key), str)
+        }
         yield job | filled | {key: value for key, (value, _) in zip(grid, choice, strict=True)}
 
 
@@ -39,10 +42,10 @@ def _labels(values: list[Any]) -> list[str]:
     return texts if all(map(_PLAIN.fullmatch, texts)) else [str(position + 1) for position in range(len(texts))]
 
 
-def _fill(key: str, template: str, labels: dict[str, str]) -> str:
+def _fill(key: str, template: str, labels: dict[str, str], outputs: tuple[str, ...]) -> str:
     text = _PLACEHOLDER.sub(lambda found: labels[found[1]], template)
     lacking = "".join(f"-{name}={label}" for name, label in labels.items() if f"{{{name}}}" not in template)
-    if key in ("out", "plot", "state", "new_state"):
+    if key in outputs:
         suffix = "" if "}" in (suffix := os.path.splitext(template)[1]) else suffix
         return text.removesuffix(suffix) + lacking + suffix
     return text + lacking * (key == "name")

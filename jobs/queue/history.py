@@ -82,13 +82,15 @@ class History:
         self.lock = self.folder / "lock"
         self._names, self._mutex = set(names), threading.Lock()
 
-    def past(self, name: str, fingerprint: Fingerprint) -> Past:
+    def past(self, name: str, fingerprint: Fingerprint, state: str | None = None) -> Past:
+        """The state that a job wrote may have been updated since. Running the job again would lose that."""
         if (path := self._done(name)).exists():
             try:
                 done = Done.read(path)
             except InputError as error:
                 return Past(news=f"The record of its last run is no use, so it runs again. {error}")
             altered = [output for output, stamp in done.outputs.items() if file_stamp(output) != stamp]
+            altered = [output for output in altered if output != state or not file_stamp(output)]
             change = fingerprint.change_since(done.fingerprint) or (altered and f"{altered[0]} was removed or changed")
             return Past(news=f"{change} since it was done, so it runs again.") if change else Past(done.outcome)
         with self._mutex:

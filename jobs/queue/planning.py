@@ -76,7 +76,7 @@ class Planner:
                 "keep_rows": job.own_sizes.keep_rows if options.solver != "batch" else None,
             }
         fingerprint = _identify(spec, look() if update else self._fingerprint(spec.data), spec.formula, shaping)
-        planned = Planned(spec, look, fingerprint, self._history.past(spec.name, fingerprint), 0, job, update=update)
+        planned = Planned(spec, look, fingerprint, self._past(spec, fingerprint), 0, job, update=update)
         if not job:
             return self._with_memory(planned, _merging_bytes(spec, [state_file.read_knowledge(spec.states[0])]))
         if not planned.past.outcome:
@@ -120,7 +120,7 @@ class Planner:
         else:
             model = load(spec.model)
             work, columns = (scoring_of if spec.kind == "predict" else examination_of)(model, spec), len(model.theta)
-            past = self._history.past(spec.name, fingerprint)
+            past = self._past(spec, fingerprint)
         for output in spec.outputs:
             check_destination(output, inputs=[spec.model, *(chunk.file for chunk in work.chunks)])
         planned = Planned(spec, source.fingerprint, fingerprint, past, columns, scored=work.chunks)
@@ -131,8 +131,11 @@ class Planner:
         for output in spec.outputs:
             check_destination(output)
         columns = max(knowledge.columns for knowledge in known)
-        planned = Planned(spec, str, fingerprint, self._history.past(spec.name, fingerprint), columns)
+        planned = Planned(spec, lambda: "", fingerprint, self._past(spec, fingerprint), columns)
         return self._with_memory(planned, _merging_bytes(spec, known))
+
+    def _past(self, spec: JobSpec, fingerprint: Fingerprint) -> Past:
+        return self._history.past(spec.name, fingerprint, spec.options.get("state"))
 
     def _with_memory(self, planned: Planned, memory: int) -> Planned:
         planned.memory = memory + CHART_BYTES * bool(planned.spec.plot)

@@ -47,6 +47,11 @@ class Glm(Family):
     def is_possible(self, mean: Floats) -> Mask:
         return mean > 0
 
+    def is_beyond(self, eta: Floats) -> Mask:
+        """Whether the mean is out of its range, and not just rounded to the edge of it."""
+        may_leave = self.link in links.POWERS or (self.has_classes and self.link == "log")
+        return np.asarray(may_leave & np.isfinite(eta) & ~self.is_possible(self.mean(eta)))
+
     def constants(self, target: Floats, weight: Floats) -> Floats:
         """What one observation of this prior weight adds to the part of the log-likelihood that no fit changes."""
         return np.zeros_like(target)

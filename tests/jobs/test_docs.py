@@ -34,7 +34,7 @@ def test_pricing(run):
     assert frequency.ratios()["VehGas[T.Regular]"][0] == pytest.approx(0.84, abs=0.005)
     assert frequency.evaluation["gini"] == pytest.approx(0.28, abs=0.005)
     regions = {group["level"]: group for group in frequency.evaluate("policies.parquet", by="Region").by["Region"]}
-    assert regions["R82"]["actual"] / regions["R82"]["expected"] == pytest.approx(1.16, abs=0.005)
+    assert regions["R82"]["actual"] / regions["R82"]["expected"] == pytest.approx(1.17, abs=0.005)
     assert names["balance"] == pytest.approx([1, 1], abs=0.02)
     assert pd.read_parquet("prices.parquet").prediction.sum() == pytest.approx(names["direct"].sum())
 

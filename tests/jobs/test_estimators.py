@@ -34,3 +34,5 @@ def test_a_regressor_goes_on_from_its_fit():
     )
     expected = exact_fit(frame, "y ~ x + z", "gamma", weights="w")
     assert (np.abs(np.r_[ours.intercept_, ours.coef_] - expected.coefficients) < 0.1 * expected.errors).all()
+    with pytest.raises(fitonce.InputError, match="parameters have changed"):
+        ours.set_params(l2=5).partial_fit(frame[["x", "z"]], frame.y)

@@ -139,3 +139,9 @@ def test_users_text_stays_text_in_tables_pages_and_charts(run, parquet):
     assert name in [cell.text for cell in ElementTree.fromstring(model._repr_html_()).iter("th")]
     assert "<script>" not in Path("m.html").read_text()
     assert run("summary", "m", "--wald", "--ratios")[1] == model.summary(ratios=True, wald=True) + "\n"
+
+
+def test_a_mean_beyond_its_range_is_warned_of_and_has_no_interval():
+    model = fitonce.fit(make_table("binomial").query("x < 1"), "y ~ x", family="binomial", link="log")
+    with pytest.warns(UserWarning, match="1 of 2 predictions are beyond"):
+        assert model.predict_table({"x": [0, 9]}, interval=0.9)["upper"].is_null().to_pylist() == [False, True]

@@ -92,6 +92,7 @@ def test_seen_files_are_skipped_unread_and_changed_ones_reported(run, parquet, t
     assert exact_fit(pd.concat(PARTS[:2]), FORMULA, "poisson").gap(fitonce.load("m")) < 1e-6
 
     old.write_bytes(content)
+    assert "Written again" in run("update", "s", "data")[2]
     shutil.move(tmp_path / "data", tmp_path / "moved")
     status, out, err = run("update", "s", "moved", "--json")
     assert (status, json.loads(out)["rows"], json.loads(out)["bytes_read"]) == (0, 6000, 0)
@@ -149,6 +150,17 @@ def test_states_that_disagree_or_overlap_are_refused(run, parquet):
     whole = fitonce.fit(pd.concat(PARTS[:2]), formula, like="a.model")
     assert fitonce.load("m").coefficients == pytest.approx(whole.coefficients)
     assert fitonce.update("both", files[1]).files_skipped == 1
+
+
+def test_a_state_is_not_merged_with_its_own_past_nor_reset_by_a_rerun(night, parquet):
+    job, state = {"name": "first", "data": parquet(PARTS[0]), "formula": FORMULA, "state": "s"}, night.folder / "s"
+    night.run(job)
+    fitonce.update(state, PARTS[1])
+    assert states(night.run(job)) == {"first": "skipped"}
+    fitonce.fit(PARTS[0], FORMULA, state=state)
+    fitonce.update(state, PARTS[1], state=night.folder / "later")
+    with pytest.raises(fitonce.InputError, match="count twice"):
+        fitonce.merge([state, night.folder / "later"])
 
 
 def test_a_state_of_each_format_still_opens(tmp_path):

@@ -88,7 +88,7 @@ def test_a_key_is_held_out_whole_and_whatever_the_order(parquet):
     frame = make_table("gaussian").assign(key=np.arange(4000) // 10)
     first, second = (
         fitonce.fit(parquet(rows), "y ~ .", holdout="0.25:key")
-        for rows in (frame, frame.sample(frac=1, random_state=0))
+        for rows in (frame, frame.sample(frac=1, random_state=0).astype({"key": str}))
     )
     assert first.rows_held_out % 10 == 0
     assert 800 < first.rows_held_out < 1200
@@ -109,3 +109,16 @@ def test_the_learning_curve_ends_near_the_loss_of_new_rows(parquet, capsys):
     model = fitonce.fit(parquet(frame), "y ~ x + z", family="binomial", keep_rows=500, progress=True)
     assert model.learning_curve[-1] == pytest.approx([20_000, model.deviance / 20_000], rel=0.01)
     assert "validation loss 1." in capsys.readouterr().err
+
+
+def test_files_of_one_name_and_tables_of_none_hold_out_different_places(parquet, tmp_path):
+    frame = make_table("gaussian", 4).assign(place=range(4))
+    for day in range(40):
+        parquet(frame, f"days/day={day}/part-0.parquet")
+        model = (
+            fitonce.update(tmp_path / "s", frame)
+            if day
+            else fitonce.fit(frame, "y ~ C(place)", holdout=0.3, state=tmp_path / "s")
+        )
+    for fitted in (model, fitonce.fit(tmp_path / "days", "y ~ C(place)", holdout=0.3)):
+        assert all(2 < group["rows"] < 25 for group in fitted.evaluation["by"]["C(place)"])

@@ -110,3 +110,13 @@ def test_an_automatic_path_runs_from_no_term_to_most_in_one_read(parquet, family
     assert counts[-1] > 13
     assert model.bytes_read == fitonce.fit(path, FORMULA, family=family, passes=1).bytes_read
     assert model.rows_held_out == pytest.approx(ROWS / 10, rel=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"errors": "robust"}, {"family": "multinomial"}], ids=str)
+def test_a_slight_ridge_leaves_the_wald_tests(options):
+    frame = table("poisson", 1000).assign(y=lambda frame: frame.y.clip(upper=2))
+    plain, ridge = (fitonce.fit(frame, "y ~ x0 + g", l2=l2, **options).wald_tests() for l2 in (0, 1e-3))
+    for term in ("x0", "g"):
+        assert (ridge[term]["chi2"], ridge[term]["df"]) == pytest.approx(
+            (plain[term]["chi2"], plain[term]["df"]), rel=0.01
+        )

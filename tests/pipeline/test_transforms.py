@@ -143,3 +143,22 @@ def test_a_condition_selects_what_sql_does(partitions, condition):
 def test_partitions_and_row_groups_that_cannot_match_are_not_read(partitions, condition):
     whole = fitonce.fit(partitions[0], "y ~ z").bytes_read
     assert fitonce.fit(partitions[0], "y ~ z", where=condition).bytes_read < 0.5 * whole
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_long_ids_are_compared_exactly(sign):
+    frame, first = FRAME.assign(id=sign * (2**60 + FRAME.w), other=sign * (2**60 + 1)), sign * (2**60 + 1)
+    for condition in (f"id == {first}", f"id in [{first}, 5]", "id == other"):
+        assert fitonce.fit(frame, "y ~ 1", where=condition).rows == (FRAME.w == 1).sum()
+
+
+def test_times_keep_the_zone_and_the_form_that_they_had_in_the_fit(tmp_path):
+    fitonce.fit(FRAME, "y ~ C(hour(day))").save(tmp_path / "model")
+    model, local = fitonce.load(tmp_path / "model"), FRAME.day.dt.tz_localize(None)
+    np.testing.assert_array_equal(
+        model.predict({"day": FRAME.day.dt.tz_convert("Asia/Tokyo")}), model.predict({"day": local})
+    )
+    with pytest.raises(fitonce.InputError, match="Store it as it was"):
+        fitonce.fit(FRAME[:50].assign(day=local.dt.floor("D")), "y ~ C(day)").predict({"day": local.dt.date})
+    with pytest.raises(fitonce.InputError, match="Cannot compare day and local"):
+        fitonce.fit(FRAME.assign(local=local), "y ~ x", where="day > local")
