@@ -14,6 +14,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also the largest cases, and all repeats")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="slow: run pytest --thorough"))
+
+
+@pytest.fixture
+def thorough(request):
+    return request.config.getoption("thorough")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_blas_thread():
     """Tests run side by side, and the references' BLAS threads would fight over the cores."""

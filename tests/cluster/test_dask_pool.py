@@ -35,7 +35,7 @@ def test_a_stream_and_a_loss_that_workers_cannot_import_give_what_they_give_on_t
     assert there.coefficients == pytest.approx(here.coefficients, rel=1e-9)
 
 
-@pytest.mark.parametrize("kind", ["parquet", "zarr", "table"])
+@pytest.mark.parametrize("kind", [pytest.param("parquet", marks=pytest.mark.thorough), "zarr", "table"])
 def test_both_solvers_give_on_a_running_cluster_what_they_give_on_threads(address, parquet, zarr_group, kind):
     frame = make_table("gamma", 20_000).sort_values("month")
     data = {"parquet": parquet, "zarr": zarr_group, "table": lambda frame: frame}[kind](frame)

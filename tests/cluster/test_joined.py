@@ -89,6 +89,7 @@ def test_tls_admits_the_holder_of_a_certificate_and_nobody_else(night, parquet):
     assert_same_fit(night.model("m"), fitonce.fit(job["data"], FORMULA))
 
 
+@pytest.mark.thorough
 def test_5000_files_are_few_tasks_in_flight_that_carry_paths_and_no_data(night):
     table = pa.Table.from_pandas(make_table(rows=1_000_000)[["y", "x", "z"]])
     (data := night.folder / "many").mkdir()

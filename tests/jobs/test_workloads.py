@@ -7,6 +7,7 @@ from reference import exact_fit
 import fitonce
 
 
+@pytest.mark.thorough
 def test_dense_is_as_defined_and_one_pass_fits_it(tmp_path):
     path = tmp_path / "dense.parquet"
     fitonce.generate("dense", path, 400_000)

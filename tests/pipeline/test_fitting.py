@@ -110,7 +110,7 @@ def test_a_flag_that_is_constant_at_first_is_an_ordinary_coefficient(check):
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-@pytest.mark.parametrize("count", [1, 30, 5000])
+@pytest.mark.parametrize("count", [1, pytest.param(30, marks=pytest.mark.thorough), 5000])
 @pytest.mark.parametrize(("formula", "name"), [("y ~ x + a", "a[T.white]"), ("y ~ x + a + spaces", "spaces")])
 def test_a_separated_level_or_column_is_named_and_the_others_are_right(check, family, count, formula, name):
     frame = make_table(family, ROWS).assign(spaces=0)

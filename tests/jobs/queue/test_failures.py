@@ -55,14 +55,14 @@ def test_a_worker_killed_in_mid_pass_changes_nothing(night, jobs):
     assert night.model("0.online").bytes_read == expected["0.online"].bytes_read
 
 
-def test_a_run_killed_at_20_random_moments_resumes_to_the_same_models(night, jobs):
+def test_a_run_killed_at_random_moments_resumes_to_the_same_models(night, jobs, thorough):
     expected, chance, resumed, identifier = undisturbed(night, jobs), random.Random(0), 0, 1
-    killed = 0
+    killed, lives = 0, 20 if thorough else 6
     work = fitonce.status(1)["seconds"]
     forks = multiprocessing.get_context("forkserver")  # Each life is a new process, spared the imports.
     forks.set_forkserver_preload(["fitonce.jobs.queue.api"])
-    while killed < 20:
-        # Two lives have worker processes. The result may not depend on that either.
+    while killed < lives:
+        # One life in ten has worker processes. The result may not depend on that either.
         spec = night.spec(*jobs, cluster=LOCAL if killed % 10 == 3 else THREADS, checkpoint_every=0.01)
         (run := forks.Process(target=fitonce.run, args=[spec])).start()
         identifier += 1
@@ -81,11 +81,11 @@ def test_a_run_killed_at_20_random_moments_resumes_to_the_same_models(night, job
         assert set(states(record).values()) <= {"interrupted", "done", "skipped"}
         for name in (name for name in expected if (night.folder / name).exists()):
             assert_same_fit(night.model(name), expected[name])
-            (night.folder / name).unlink()  # So that there is work for all 20 lives.
+            (night.folder / name).unlink()  # So that there is work for all lives.
     assert night.run(*jobs)["exit_status"] == 0
     for name, model in expected.items():
         assert_same_fit(night.model(name), model)
-    assert resumed >= 10
+    assert resumed >= lives / 2
     assert not night.checkpoints()
 
 

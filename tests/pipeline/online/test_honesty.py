@@ -6,8 +6,6 @@ from reference import exact_fit
 
 import fitonce
 
-CASES = 120
-
 
 def reference_without_separated_levels(case):
     frame = case.frame
@@ -17,9 +15,9 @@ def reference_without_separated_levels(case):
     return exact_fit(frame, case.formula, case.family)
 
 
-def test_the_estimated_gap_is_honest_and_further_passes_close_it(parquet):
-    ratios = {}
-    for seed in range(CASES):
+def test_the_estimated_gap_is_honest_and_further_passes_close_it(parquet, thorough):
+    cases, ratios = 120 if thorough else 24, {}
+    for seed in range(cases):
         case = make_case(seed)
         expected = reference_without_separated_levels(case)
         path = parquet(case.frame, "case.parquet", case.group_rows)
@@ -36,7 +34,7 @@ def test_the_estimated_gap_is_honest_and_further_passes_close_it(parquet):
     misses = {name: ratio for name, ratio in ratios.items() if not 1 / 5 <= ratio <= 5}
     low, middle, high = np.quantile(list(ratios.values()), [0, 0.5, 1])
     print(
-        f"{len(ratios)} of {CASES} gaps above 0.001; estimated / measured {low:.2f} to {high:.2f}, median {middle:.2f}"
+        f"{len(ratios)} of {cases} gaps above 0.001; estimated / measured {low:.2f} to {high:.2f}, median {middle:.2f}"
     )
-    assert len(ratios) >= 25, "too few hard cases to judge by"
+    assert len(ratios) >= cases * 25 / 120, "too few hard cases to judge by"
     assert len(misses) <= 0.05 * len(ratios), misses
