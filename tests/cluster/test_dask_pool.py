@@ -28,6 +28,7 @@ def address():
 
 
 @pytest.mark.parametrize("solver", ["online", "stochastic"])
+@pytest.mark.thorough
 def test_a_stream_and_a_loss_that_workers_cannot_import_give_what_they_give_on_threads(address, solver):
     frame, loss = make_table("gaussian", 40_000), fitonce.Loss(lambda y, eta: ((eta - y) ** 2, 2 * (eta - y), 2.0))
     options = {"family": loss, "solver": solver, "keep_rows": 1000}
@@ -94,6 +95,7 @@ def test_a_local_cluster_is_processes_on_loopback_that_end_with_it():
     assert psutil.wait_procs(workers, timeout=20)[1] == []
 
 
+@pytest.mark.thorough
 def test_a_script_can_start_one_local_cluster_after_another():
     opening = "with Deployment(kind='local', workers=1).open() as pool: print(pool.cores())"
     script = f"from fitonce.cluster.deployment import Deployment\n{opening}\n{opening}"

@@ -75,6 +75,7 @@ def is_released():
     return not slurm("squeue", "--noheader")
 
 
+@pytest.mark.thorough
 def test_one_worker_of_four_does_the_work_and_all_allocations_are_released(night, job):
     status, _, err = night.call("run", night.spec(job, cluster=SLURM | {"wait": "25s"}, cores=4))
     assert "SLURM granted 1 of 4 worker(s) in 25 s. Going on" in err

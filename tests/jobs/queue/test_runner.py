@@ -31,6 +31,7 @@ def alone(job, **changes):
     return fitonce.fit(**options)
 
 
+@pytest.mark.thorough
 def test_six_mixed_jobs_on_worker_processes_give_the_exact_fits(night, job, zarr_group):
     jobs = [
         job | {"name": f"{kind}-{solver}", "data": data, "solver": solver, "out": f"{kind}-{solver}"}

@@ -56,6 +56,7 @@ def test_a_history_of_format_1_still_opens_and_is_drawn(tmp_path):
     assert "The last 2 run(s)" in render_page(report, [report])
 
 
+@pytest.mark.thorough
 def test_the_examples_run_at_once_behind_a_run_that_is_killed(tmp_path):
     work = tmp_path / "fitonce"
     (work / ".venv" / "bin").mkdir(parents=True)
