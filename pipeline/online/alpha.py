@@ -42,10 +42,10 @@ class _Slope:
 @np.errstate(all="ignore")
 def with_best_alpha(cost: Cost, sample: Sample, expected: Expected, eta: Floats) -> Cost:
     """Where the slope turns from falling to rising, searching outwards from the cost's α, or else at a bound."""
-    from scipy.optimize import brentq
-
     if not (cost.alpha and isinstance(cost.family, NegativeBinomial) and sample.alpha is not None):
         return cost
+    from scipy.optimize import brentq  # Slow to import, and every other family returns above.
+
     slope, near, step = _Slope(sample, cost.family, expected, eta), float(np.log1p(cost.alpha)), _FIRST_STEP
     anchors, reach = np.log1p(sample.alpha), np.inf if (sample.chance == 1).all() else _REACH
     ends = np.clip([anchors.min() - reach, anchors.max() + reach], *np.log1p([LEAST_ALPHA, MOST_ALPHA])).tolist()
