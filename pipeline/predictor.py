@@ -23,7 +23,7 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.scan import Cursor, Executor, Task, one_blas_thread
 from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError, suggest
-from fitonce.storage.source import Batch, Chunk, Meter, Source, open_bytes
+from fitonce.storage.source import Batch, Chunk, Meter, Source, copied, open_bytes
 
 _BATCH_ROWS = 1 << 16
 _TASK_ROWS = 1 << 17
@@ -68,7 +68,7 @@ class Scorer:
                 if isinstance(self.family, Glm):
                     found[1:, impossible := self.family.is_beyond(eta)] = np.nan
                 values[:, frame.places] = found
-        columns = {name: _plain(batch.columns[name]) for name in self.carried}
+        columns = {name: copied(batch.columns[name]) for name in self.carried}
         columns |= {name: pa.array(row, from_pandas=True) for name, row in zip(self.names, values, strict=True)}
         return Scored(pa.table(columns), batch.rows - frame.rows, int(impossible.sum()), unseen)
 
@@ -203,8 +203,3 @@ def _scores(scorer: Scorer, chunks: Sequence[Chunk], meter: Meter) -> Iterator[S
 def _score_task(scorer: Scorer, task: Task) -> tuple[list[Scored], Meter]:
     meter = Meter()
     return list(_scores(scorer, task.chunks, meter)), meter
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    """Without a dictionary, in which files differ, and in buffers of its own."""
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else pa.concat_arrays([column])

@@ -38,6 +38,11 @@ def kind_of(dtype: pa.DataType) -> Kind:
     return Kind.OTHER
 
 
+def copied(array: pa.Array) -> pa.Array:
+    """Without a dictionary, in which files differ, and in buffers of its own, which no producer can fill again."""
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else pa.concat_arrays([array])
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows of one file, in their order, as scalar columns."""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from fitonce.storage.errors import InputError
 from fitonce.storage.pipe import Cut, Late, piped_batches
 from fitonce.storage.schema import Column, Schemas, extract
-from fitonce.storage.source import ENDLESS, Batch, Kind, Meter, kind_of
+from fitonce.storage.source import ENDLESS, Batch, Kind, Meter, copied, kind_of
 from fitonce.storage.table import TableChunk, as_table
 from fitonce.storage.units import MIB
 
@@ -85,7 +85,7 @@ class StreamSource:
                 part, self._rest = self._rest.slice(0, room), self._rest.slice(room)
                 columns = [self._schemas.column(name) for name in names]
                 stored = {column.stored: part[column.stored].combine_chunks() for column in columns}
-                parts.append({name: _copied(array) for name, array in extract(columns, stored).items()})
+                parts.append({name: copied(array) for name, array in extract(columns, stored).items()})
                 self._rows += part.num_rows
             if self._rows == self.most_rows:
                 self.ending = "rows"
@@ -176,11 +176,6 @@ def _is_all_missing(column: pa.ChunkedArray) -> bool:
     if pa.types.is_float64(column.type) and not column.null_count and math.isnan(column[0].as_py()):
         return bool(pc.call_function("all", [pc.call_function("is_nan", [column])]).as_py())
     return bool(column.null_count == len(column))
-
-
-def _copied(array: pa.Array) -> pa.Array:
-    """A producer may fill the same buffers again."""
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else pa.concat_arrays([array])
 
 
 def _plain(column: Column) -> Column:
