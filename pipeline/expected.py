@@ -44,10 +44,8 @@ class Expected:
         return float(np.min(first * first / np.where(second > 0, second, np.inf)))
 
     @classmethod
-    def of_rows(
-        cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int, errors: str = "model"
-    ) -> "Expected":
-        return ExpectedSum(family, errors).add(rows, eta, weight, size).total()
+    def of_rows(cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int) -> "Expected":
+        return ExpectedSum(family, "model").add(rows, eta, weight, size).total()
 
     def __add__(self, other: "Expected") -> "Expected":
         return Expected(
