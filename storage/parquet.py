@@ -90,6 +90,7 @@ class ParquetChunk:
     page_bytes: int  # Of all its columns, used or not, before compression.
     columns: tuple[Column, ...]
     widths: tuple[int, ...]  # The bytes of a value in each, or 0 for text.
+    entry_bytes: int = 0  # Of the decoded entries of its tokens and sparse vectors.
 
     @property
     def file(self) -> str:
@@ -105,12 +106,13 @@ class ParquetChunk:
         widths = [width or (_CODE_BYTES if len(self.groups) == 1 else _TEXT_BYTES) for width in self.widths]
         at_once = min(len(widths), max(1, _VALUES_PER_CALL // self.rows))
         pages = 4 * at_once * self.rows * max(widths, default=0)
-        return self.rows * sum(widths) + min(pages, 2 * self.page_bytes or pages)
+        return self.rows * sum(widths) + min(pages, 2 * self.page_bytes or pages) + 3 * self.entry_bytes
 
     @property
     def _streamed_bytes(self) -> int:
-        by_columns = len(self.columns) * min(_READER_BYTES_PER_COLUMN, 20 * self.rows)
-        buffers = len(self.columns) * _LOCAL_BUFFER_BYTES
+        leaves = sum(1 + pa.types.is_map(column.dtype) for column in self.columns)
+        by_columns = leaves * min(_READER_BYTES_PER_COLUMN, 20 * self.rows + self.entry_bytes)
+        buffers = leaves * _LOCAL_BUFFER_BYTES
         return buffers + (min(by_columns, 2 * self.page_bytes) if self.page_bytes > 0 else by_columns)
 
     @property
@@ -130,7 +132,8 @@ class ParquetChunk:
             value = self.source.keys[column].as_py()
             return None if value is None else (value, value)
         footer = _footer(self.source)
-        if len(leaves := _leaves(footer.schema, {column})) != 1:
+        leaves = _leaves(footer.schema, {column})
+        if len(leaves) != 1 or footer.schema.column(leaves[0]).max_repetition_level:
             return None
         found = [footer.row_group(group).column(leaves[0]).statistics for group in self.groups]
         if not all(each and each.has_min_max for each in found):
@@ -194,12 +197,29 @@ def _number_bytes(dtype: pa.DataType) -> int:
 
 
 def _leaves(schema: pq.ParquetSchema, names: set[str]) -> list[int]:
-    """The positions of the stored columns behind these names. A list's values are at `name.list.element`."""
-    return [
-        position
-        for position, leaf in enumerate(map(schema.column, range(len(schema))))
-        if (leaf.path.rsplit(".", 2)[0] if leaf.max_repetition_level else leaf.path) in names
-    ]
+    """The positions of the stored columns behind these names. Lists and maps have theirs at paths below the name."""
+
+    def is_named(leaf: pq.ColumnSchema) -> bool:
+        path = leaf.path
+        if path == leaf.name:
+            return path in names
+        return any(path[:end] in names for end, character in enumerate(path) if character == ".")
+
+    return [position for position in range(len(schema)) if is_named(schema.column(position))]
+
+
+def _entry_bytes(file: _File, groups: range, columns: Sequence[Column]) -> int:
+    """The footer counts the entries of lists and maps, but not the length of their text."""
+    names = {column.stored for column in columns if kind_of(column.dtype) in (Kind.TOKENS, Kind.SPARSE)}
+    if not names:
+        return 0
+    footer = _footer(file)
+    leaves = _leaves(footer.schema, names)
+    return sum(
+        max(part.total_uncompressed_size, part.num_values * (_TEXT_BYTES if part.physical_type == "BYTE_ARRAY" else 8))
+        for group in groups
+        for part in map(footer.row_group(group).column, leaves)
+    )
 
 
 class ParquetSource:
@@ -251,7 +271,16 @@ class ParquetSource:
         widths = tuple(_number_bytes(column.dtype) for column in wanted)
         least = least_chunk_rows(sum(rows for groups in self._groups.values() for rows, _ in groups))
         return [
-            ParquetChunk(file, run, first_row, rows, sum(groups[group][1] for group in run), wanted, widths)
+            ParquetChunk(
+                file,
+                run,
+                first_row,
+                rows,
+                sum(groups[group][1] for group in run),
+                wanted,
+                widths,
+                _entry_bytes(file, run, wanted),
+            )
             for file, groups in self._groups.items()
             for run, first_row, rows in _runs([rows for rows, _ in groups], least)
             if rows

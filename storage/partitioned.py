@@ -74,7 +74,9 @@ class PartitionedSource:
         return self._head.kind(column)
 
     def chunks(self, columns: Sequence[str]) -> list[Partition]:
-        frame, heights = self._frame[[self._names[name] for name in columns]], self._heights
+        stored_as = {scalar: stored for stored, scalars in self.columns.items() for scalar in scalars}
+        used = dict.fromkeys(self._names[stored_as[name]] for name in columns)
+        frame, heights = self._frame[list(used)], self._heights
         return [
             Partition(frame.partitions[number], end - rows, rows, tuple(columns))
             for number, (rows, end) in enumerate(zip(heights, accumulate(heights), strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.source import Kind, element_names, kind_of
+from fitonce.storage.source import Kind, element_names, is_list, kind_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,19 @@ class Column:
             stored = stored.values.take(pa.array(slots, mask=absent))
         if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
             return stored
+        if kind_of(self.dtype) in (Kind.TOKENS, Kind.SPARSE):
+            return _widened_entries(stored, self.dtype)
         return as_float64(stored) if self.dtype == pa.float64() else stored.cast(self.dtype)
+
+
+def _widened_entries(stored: pa.Array, dtype: pa.DataType) -> pa.Array:
+    if not pa.types.is_map(dtype):
+        return stored.cast(dtype)
+    if not pa.types.is_map(stored.type):  # Empty lists, as pandas has for maps without entries.
+        return pa.array(stored.to_pylist(), dtype)
+    own = pa.concat_arrays([stored])  # Just the entries of these rows.
+    values = as_float64(own.items) if dtype.item_type == pa.float64() else own.items.cast(dtype.item_type)
+    return pa.MapArray.from_arrays(own.offsets, own.keys.cast(dtype.key_type), values, dtype, mask=own.is_null())
 
 
 def as_float64(numbers: pa.Array) -> pa.Array:
@@ -82,11 +94,15 @@ def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.Data
 
     def shape(dtype: pa.DataType) -> str:
         kind = kind_of(element(dtype))
+        if kind_of(dtype) in (Kind.TOKENS, Kind.SPARSE):
+            return f"{kind} ({'integers' if pa.types.is_integer(_key_type(dtype)) else 'text'})"
         return f"lists of {dtype.list_size} {kind}" if pa.types.is_fixed_size_list(dtype) else str(kind)
 
     types = [dtype for dtype in files_by_type if not pa.types.is_null(dtype)]
     if not types:
         return pa.null()
+    if any(kind_of(dtype) in (Kind.TOKENS, Kind.SPARSE) and not _is_blank(dtype) for dtype in types):
+        types = [dtype for dtype in types if not _is_blank(dtype)]
     for other in types[1:]:
         if shape(other) != shape(types[0]):
             raise InputError(
@@ -96,12 +112,26 @@ def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.Data
     return _widest([element(dtype) for dtype in types])
 
 
+def _key_type(dtype: pa.DataType) -> pa.DataType:
+    return dtype.key_type if pa.types.is_map(dtype) else dtype.value_type
+
+
+def _is_blank(dtype: pa.DataType) -> bool:
+    """The type that writers guess for lists which are all empty."""
+    return is_list(dtype) and pa.types.is_null(dtype.value_type)
+
+
 def _widest(types: Sequence[pa.DataType]) -> pa.DataType:
     if len(set(types)) == 1:
         return types[0]
     if kind_of(types[0]) is Kind.NUMBER:
         whole = all(pa.types.is_integer(dtype) or pa.types.is_boolean(dtype) for dtype in types)
         return pa.int64() if whole else pa.float64()
+    if kind_of(types[0]) in (Kind.TOKENS, Kind.SPARSE):
+        keys = [_key_type(dtype) for dtype in types]
+        key = pa.large_string() if kind_of(keys[0]) is Kind.TEXT else _widest(keys)
+        is_map = pa.types.is_map(types[0])
+        return pa.map_(key, _widest([dtype.item_type for dtype in types])) if is_map else pa.large_list(key)
     stamps = [dtype for dtype in types if pa.types.is_timestamp(dtype)]
     return pa.timestamp("ns", stamps[0].tz) if stamps else types[0]
 

@@ -18,6 +18,8 @@ class Kind(StrEnum):
     NUMBER = "numbers"
     TEXT = "text"
     TIME = "dates or times"
+    TOKENS = "lists of tokens"
+    SPARSE = "sparse vectors"
     EMPTY = "only nulls"
     OTHER = "neither numbers nor text"
 
@@ -35,17 +37,42 @@ def kind_of(dtype: pa.DataType) -> Kind:
         return Kind.TEXT
     if t.is_date(dtype) or t.is_timestamp(dtype) or t.is_time(dtype):
         return Kind.TIME
+    if is_list(dtype) and (_is_key(dtype.value_type) or t.is_null(dtype.value_type)):  # Null, if all are empty.
+        return Kind.TOKENS
+    if t.is_map(dtype) and _is_key(dtype.key_type) and kind_of(dtype.item_type) is Kind.NUMBER:
+        return Kind.SPARSE
     return Kind.OTHER
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    """Of any length, unlike a vector."""
+    return bool(pa.types.is_list(dtype) or pa.types.is_large_list(dtype))
+
+
+def _is_key(dtype: pa.DataType) -> bool:
+    return pa.types.is_integer(dtype) or kind_of(dtype) is Kind.TEXT
+
+
+def without_dictionary(dtype: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, also where they are tokens or keys."""
+    if is_list(dtype) and pa.types.is_dictionary(dtype.value_type):
+        return pa.large_list(dtype.value_type.value_type)
+    if pa.types.is_map(dtype) and pa.types.is_dictionary(dtype.key_type):
+        return pa.map_(dtype.key_type.value_type, dtype.item_type)
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
 
 
 def copied(array: pa.Array) -> pa.Array:
     """Without a dictionary, in which files differ, and in buffers of its own, which no producer can fill again."""
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else pa.concat_arrays([array])
+    if pa.types.is_dictionary(array.type):
+        return array.dictionary_decode()
+    own, plain = pa.concat_arrays([array]), without_dictionary(array.type)
+    return own if plain == own.type else own.cast(plain)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of one file, in their order, as scalar columns."""
+    """Rows of one file, in their order. A vector comes as scalar columns; tokens and sparse vectors come whole."""
 
     columns: Mapping[str, pa.Array]
     rows: int

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from fitonce.storage.errors import InputError
 from fitonce.storage.pipe import Cut, Late, piped_batches
 from fitonce.storage.schema import Column, Schemas, extract
-from fitonce.storage.source import ENDLESS, Batch, Kind, Meter, copied, kind_of
+from fitonce.storage.source import ENDLESS, Batch, Kind, Meter, copied, kind_of, without_dictionary
 from fitonce.storage.table import TableChunk, as_table
 from fitonce.storage.units import MIB
 
@@ -179,8 +179,7 @@ def _is_all_missing(column: pa.ChunkedArray) -> bool:
 
 
 def _plain(column: Column) -> Column:
-    dtype = column.dtype.value_type if pa.types.is_dictionary(column.dtype) else column.dtype
-    return replace(column, stored=column.name, position=None, dtype=dtype)
+    return replace(column, stored=column.name, position=None, dtype=without_dictionary(column.dtype))
 
 
 def _joined(column: Column, parts: Sequence[pa.Array]) -> pa.Array:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError
+from fitonce.storage.foreign import from_matrix, from_pandas, without_views
 from fitonce.storage.schema import Column, Schemas, extract
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
 
@@ -82,9 +83,11 @@ def as_table(data: Any) -> pa.Table:
         elif type(data).__name__ == "DuckDBPyConnection":  # What `execute` returns.
             data = data.to_arrow_table() if hasattr(data, "to_arrow_table") else data.fetch_arrow_table()
         if pandas and isinstance(data, pandas.DataFrame):
-            arrays = [_from_pandas(column) for _, column in data.items()]
+            arrays = [from_pandas(column) for _, column in data.items()]
             data = pa.Table.from_arrays(arrays, names=[str(name) for name in data.columns])
-        table = _without_views(pa.table(data))
+        elif isinstance(data, Mapping):
+            data = {name: from_matrix(column) for name, column in data.items()}
+        table = without_views(pa.table(data))
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Cannot use this {type(data).__name__} as data ({error}). "
@@ -92,24 +95,4 @@ def as_table(data: Any) -> pa.Table:
         ) from error
     if not table.num_columns:
         raise InputError("The table has no columns.")
-    return table
-
-
-def _from_pandas(column: Any) -> pa.Array:
-    """A column that Arrow cannot hold becomes one that no formula can use, so it matters only if one tries."""
-    if hasattr(column, "cat") and column.cat.categories.inferred_type in ("interval", "period"):
-        column = column.cat.rename_categories(str)
-    try:
-        return pa.array(column, from_pandas=True)
-    except (TypeError, ValueError, OverflowError, pa.ArrowException):
-        return pa.nulls(len(column), pa.struct([]))
-
-
-def _without_views(table: pa.Table) -> pa.Table:
-    """Polars hands text over as string views, which most of Arrow's functions do not take."""
-    for position, field in enumerate(table.schema):
-        is_dictionary = pa.types.is_dictionary(field.type)
-        if pa.types.is_string_view(field.type.value_type if is_dictionary else field.type):
-            plain = pa.dictionary(field.type.index_type, pa.large_string()) if is_dictionary else pa.large_string()
-            table = table.set_column(position, field.name, table.column(position).cast(plain))
     return table
