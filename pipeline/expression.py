@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.limits import FORMULA_LENGTH, NESTING, OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,13 @@ STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 NAME = r"(?:`[^`]*`|(?:[^\W\d]|\.[^\W\d])[\w.]*)(?:\[[0-9]+\])?"
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"(?P<kept>{STRING}|{NUMBER}|!=)|(?P<name>{NAME})|(?P<symbol>%in%|&&?|\|\|?|[!~^])|(?P<bad>#)")
+_LIST = re.compile(r"\s*(c\s*\(|[\[(])")
 
 
 def parse_expression(text: str) -> Expression:
     """Parse one expression. `C(x)` is kept as a call, for the formula to interpret."""
+    subject = f"The expression that begins {text[:40]!r}"
+    FORMULA_LENGTH.check(len(text), subject)
     names: list[str] = []
 
     def translate(token: re.Match[str]) -> str:
@@ -129,21 +133,42 @@ def parse_expression(text: str) -> Expression:
         return token["kept"] or _WORDS.get(token[0]) or _SPELLINGS[token[0]]
 
     try:
-        return _convert(ast.parse(f"({_TOKEN.sub(translate, text)})", mode="eval").body, names, text)
-    except (SyntaxError, OverflowError) as error:
+        expression = _convert(ast.parse(f"({_TOKEN.sub(translate, text)})", mode="eval").body, names, text)
+    except InputError:
+        raise
+    except (SyntaxError, OverflowError, ValueError, LookupError) as error:
+        if "too many nested" in str(error):
+            raise NESTING.refusal(subject) from None
         raise InputError(
             f"Cannot understand {text!r}. An expression may hold columns, numbers, quoted text, arithmetic, "
             "comparisons, & | ! and calls such as log(x). Put an unusual column name in `backticks`."
         ) from error
     except (RecursionError, MemoryError) as error:
-        raise InputError(f"The expression that begins {text[:40]!r} is nested too deeply.") from error
+        raise NESTING.refusal(subject) from error
+    _check_size(expression, subject)
+    return expression
+
+
+def _check_size(expression: Expression, subject: str) -> None:
+    """A level at a time. Lists and chained comparisons repeat an operand, so a short text can be much work."""
+    level, depth, operations = [expression], 0, 0
+    while calls := [part for part in level if isinstance(part, Call)]:
+        depth, operations = depth + 1, operations + len(calls)
+        NESTING.check(depth, subject)
+        OPERATIONS.check(operations, subject)
+        level = [argument for call in calls for argument in call.arguments]
 
 
 def _is_word(token: re.Match[str]) -> bool:
     """`in` is a column, unless a list follows it."""
-    return token[0] in _WORDS and (
-        token[0] != "in" or bool(re.match(r"\s*(c\s*\(|[\[(])", token.string[token.end() :]))
-    )
+    return token[0] in _WORDS and (token[0] != "in" or bool(_LIST.match(token.string, token.end())))
+
+
+@dataclass
+class _Converted(ast.expr):
+    """An operand of two comparisons, which is converted once."""
+
+    expression: Expression
 
 
 def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
@@ -153,6 +178,8 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
     match node:
         case ast.Name(id=placeholder):
             return Column(names[int(placeholder[1:])])
+        case _Converted():
+            return node.expression
         case ast.Constant(value=str() as value):
             return Constant(value)
         case ast.Constant(value=int() | float() as value):
@@ -172,7 +199,8 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
             return call(_OPERATORS[type(op)], left, right)
         case ast.Compare(left=left, ops=[op, _, *_] as ops, comparators=[middle, *rest]):
-            return call("&", ast.Compare(left, [op], [middle]), ast.Compare(middle, ops[1:], rest))
+            shared = _Converted(_convert(middle, names, text))
+            return call("&", ast.Compare(left, [op], [shared]), ast.Compare(shared, ops[1:], rest))
         case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[right]):
             listed = _literal(right, names)
             found = _is_among(_convert(left, names, text), listed if isinstance(listed, tuple) else (listed,))
@@ -251,6 +279,7 @@ def display_name(text: str) -> str:
     """An expression spaced as formulaic names it: `I(x>1)` is `I(x > 1)`."""
     if re.fullmatch(NAME, text):
         return text.replace("`", "")
+    expression = parse_expression(text)
     names: list[str] = []
 
     def hide(token: re.Match[str]) -> str:
@@ -261,11 +290,11 @@ def display_name(text: str) -> str:
 
     try:
         spaced = ast.unparse(ast.parse(_TOKEN.sub(hide, text).strip(), mode="eval"))
-    except SyntaxError:
+    except (SyntaxError, RecursionError):
         return text
     spaced = re.sub(rf"{STRING}|\b_([0-9]+)", lambda found: names[int(found[1])] if found[1] else found[0], spaced)
     # Python's spacing drops the brackets that Python does not need, and `^` may have needed them.
-    return spaced if parse_expression(spaced) == parse_expression(text) else text
+    return spaced if parse_expression(spaced) == expression else text
 
 
 def columns_of(expression: Expression) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """From a formula's text to its terms.
 
-formulaic does the algebra of terms (`a*b`, `- 1`, `(a + b)^2`). It sees each factor as a placeholder, since it
-would read a factor's inside as Python.
+term_algebra.py sees each factor as a placeholder, since formulaic would read a factor's inside as Python.
 """
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -23,9 +23,11 @@ from fitonce.pipeline.expression import (
 )
 from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 from fitonce.storage.errors import InputError
+from fitonce.storage.limits import CROSSED_FACTORS, FORMULA_LENGTH, TERMS
 
 _TOKEN = re.compile(rf"(?P<operator>%in%|[-+*/:^()~\s]|{NUMBER})|(?P<dot>\.(?!\w))|(?P<call>{NAME}\s*\(|\{{)|{NAME}")
 _BRACKET = re.compile(rf"{STRING}|`[^`]*`|(?P<open>[({{])|(?P<close>[)}}])")
+_MENTIONS = 3  # How often a formula at the limit may name each of its terms, before any is removed or found twice.
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Roles:
 
 def parse_formula(text: str, binder: Binder, roles: Roles) -> Formula:
     """Parse a formula, and check it and the roles against the columns of the binder's source."""
+    FORMULA_LENGTH.check(len(text), "The formula")
     binder.glance.where = where = None if roles.where is None else parse_condition(roles.where, binder, "--where")
     tokens = list(_tokens(text))
     tildes = [position for position, token in enumerate(tokens) if token == ("operator", "~")]
@@ -152,54 +155,46 @@ def _closing(text: str, start: int) -> int:
 def _terms(
     tokens: list[tuple[str, str]], binder: Binder, taken: list[Factor], text: str
 ) -> tuple[bool, tuple[Term, ...]]:
+    from fitonce.pipeline.term_algebra import expand  # It loads pandas, which predicting can do without.
+
+    subject = f"The formula {text!r}"
     placeholders: dict[Expression, str] = {}
     written: dict[str, tuple[str, Expression]] = {}
 
-    def stand_in(factors: list[tuple[str, Expression]]) -> str:
+    def stand_in(factors: Sequence[tuple[str, Expression]]) -> str:
         for name, expression in factors:
             written.setdefault(placeholders.setdefault(expression, f"f{len(placeholders)}"), (name, expression))
         return f" ({'+'.join(placeholders[expression] for _, expression in factors)}) "
 
-    algebra = ""
+    pieces, operator, named = [], "", 0
     for kind, token in tokens:
         if kind == "operator":
-            algebra += token
-        elif kind == "dot":
-            rest = list(binder.everything_but(taken))
-            if not rest:
+            pieces.append(token)
+            operator = token.strip() or operator
+            continue
+        if kind == "dot":
+            found: Sequence[tuple[str, Expression]] = [(name, Column(name)) for name in binder.everything_but(taken)]
+            if not found:
                 raise InputError(f"'.' stands for no column: {binder.source.name} has none left to use.")
-            algebra += stand_in([(name, Column(name)) for name in rest])
         elif isinstance(expression := parse_expression(token), Column) and re.fullmatch(NAME, token):
-            if expression.name not in binder.source.columns and algebra.rstrip().endswith("-"):
+            if expression.name not in binder.source.columns and operator == "-":
                 binder.kind(expression, token)  # A misspelt removal would silently leave the column in.
-            scalars = binder.source.columns.get(expression.name, [expression.name])
-            algebra += stand_in([(name, Column(name)) for name in scalars])
+            found = [(name, Column(name)) for name in binder.source.columns.get(expression.name, [expression.name])]
         else:
-            algebra += stand_in([(display_name(token), expression)])
+            found = [(display_name(token), expression)]
+        operator, named = "", named + len(found)
+        TERMS.check(max(len(found), named // _MENTIONS), subject)
+        pieces.append(stand_in(found))
 
-    products = _expand(algebra, text)
-    factors = {key: binder.factors(*written[key]) for key in written if any(key in keys for keys in products)}
+    products = expand("".join(pieces), text)
+    used = {key for keys in products for key in keys}
+    factors = {key: binder.factors(*written[key]) for key in written if key in used}
     if stray := [key for keys in products for key in keys if key not in factors and keys != ["1"]]:
         raise InputError(f"The number {stray[0]} cannot be a term of {text!r}. Put arithmetic in I(), as in I(2 * x).")
-    terms = tuple(  # The columns of the first basis in a product vary fastest.
-        Term(chosen[::-1])
-        for keys in products
-        if keys != ["1"]
-        for chosen in product(*(factors[key] for key in keys[::-1]))
-    )
+    choices = [[factors[key] for key in keys[::-1]] for keys in products if keys != ["1"]]
+    TERMS.check(sum(math.prod(map(len, columns)) for columns in choices), subject)
+    # The columns of the first basis in a product vary fastest.
+    terms = tuple(Term(chosen[::-1]) for columns in choices for chosen in product(*columns))
+    if widest := max(terms, key=lambda term: len(term.categorical), default=None):
+        CROSSED_FACTORS.check(len(widest.categorical), f"The term {widest.name}")
     return ["1"] in products, terms
-
-
-def _expand(algebra: str, text: str) -> list[list[str]]:
-    import formulaic  # It loads pandas, which predicting can do without.
-    from formulaic.errors import FormulaicError
-
-    try:
-        if not algebra.strip():
-            raise SyntaxError
-        return [[factor.expr for factor in term.factors] for term in formulaic.SimpleFormula.from_spec(algebra)]
-    except (FormulaicError, SyntaxError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot understand the terms of {text!r}. Join them with + - * or :, put arithmetic in I(), "
-            "and an unusual column name in `backticks`."
-        ) from error

@@ -6,12 +6,14 @@ from difflib import get_close_matches
 
 from fitonce.storage.secrets import redacted
 
+_LONGEST_LINE = 2000
+
 
 class InputError(ValueError):
     """A fault in the call or the data. The message names the cause and, where there is one, the mend."""
 
     def __init__(self, *lines: object) -> None:
-        super().__init__(*(redacted(str(line)) for line in lines))
+        super().__init__(*(_shortened(redacted(str(line))) for line in lines))
 
     @property
     def lines(self) -> tuple[str, ...]:
@@ -20,6 +22,12 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
+
+
+def _shortened(line: str) -> str:
+    """A message may quote a formula or a value of any length. Its cause and its mend are at the ends."""
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE + 3 else f"{line[:half]} … {line[-half:]}"
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
