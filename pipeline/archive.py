@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fitonce.pipeline import soundness
 from fitonce.pipeline.baseline import Baseline
 from fitonce.pipeline.batch import BatchState, Pass
 from fitonce.pipeline.batch_task import Sums
@@ -33,6 +34,7 @@ from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Cursor
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.atomic import replacing
+from fitonce.storage.bundle import Bundle
 from fitonce.storage.source import Meter
 
 _OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
@@ -83,8 +85,8 @@ def _to_json(value: Any, arrays: dict[int, tuple[int, NDArray[Any]]]) -> Any:
 
 
 class Reader:
-    def __init__(self, archive: zipfile.ZipFile, formula: Formula, cost: Cost) -> None:
-        self._archive, self._formula, self._cost = archive, formula, cost
+    def __init__(self, bundle: Bundle, formula: Formula, cost: Cost) -> None:
+        self._bundle, self._formula, self._cost = bundle, formula, cost
         self._arrays: dict[int, NDArray[Any]] = {}
 
     def fields(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +98,7 @@ class Reader:
                 return list(map(self.value, stored))
             case {"array": number}:
                 if number not in self._arrays:
-                    self._arrays[number] = np.lib.format.read_array(self._archive.open(f"{number}.npy"))
+                    self._arrays[number] = self._bundle.array(f"{number}.npy")
                 return self._arrays[number]
             case {"tuple": items}:
                 return tuple(self.value(items))
@@ -113,7 +115,27 @@ class Reader:
             case {"cost": [l1, l2, scales, alpha]}:
                 return replace(self._cost, l1=l1, l2=l2, scales=self.value(scales)).with_alpha(alpha)
             case {"table": content}:
-                return pa.ipc.open_stream(pa.py_buffer(self.value(content))).read_all()
+                table = pa.ipc.open_stream(pa.py_buffer(self.value(content))).read_all()
+                table.validate(full=True)
+                return table
             case {"class": name}:
-                return _CLASSES[name](**self.fields(stored))
+                return _checked(_CLASSES[name](**self.fields(stored)))
         return stored
+
+
+def _checked(value: object) -> object:
+    """Its parts have been checked before it."""
+    match value:
+        case Layout():
+            soundness.check_layout(value)
+        case Quadratic():
+            soundness.check_quadratic(value)
+        case Sample():
+            numbers = (value.anchor, value.chance, value.counted, value.alpha)
+            soundness.require(all(part is None or part.shape[-1] == len(value) for part in numbers), "kept rows")
+        case Learner():
+            sizes = (len(loss.point) for loss in (value.summary, value.prior, value.guide))
+            soundness.require(max(sizes) <= value.layout.size, "sums")
+            for sample in value.kept.pool:
+                soundness.check_rows(sample.rows, value.layout)
+    return value

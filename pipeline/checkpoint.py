@@ -1,8 +1,6 @@
 """A solver's state in mid-fit, as a file. docs/formats.md describes it."""
 
-import json
 import os
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +9,7 @@ from fitonce.pipeline import archive
 from fitonce.pipeline.fitting import State
 from fitonce.pipeline.online.solver import OnlineState
 from fitonce.pipeline.problem import Problem
-from fitonce.storage.errors import InputError, reading
+from fitonce.storage.bundle import Bundle, open_bundle
 
 FORMAT = "fitonce checkpoint"
 VERSION = 2  # Version 1 lacks fields, all of which have defaults.
@@ -31,7 +29,7 @@ def read(path: str | os.PathLike[str], problems: Mapping[str, Problem]) -> State
     """The state of the named fits. Any others that shared their scan are left out."""
     with _opened(path) as (file, _):
         readers = {name: archive.Reader(file, problem.formula, problem.cost) for name, problem in problems.items()}
-        stored, first = json.loads(file.read("state.json")), next(iter(readers.values()))
+        stored, first = file.json("state.json"), next(iter(readers.values()))
         if stored["class"] != "OnlineState":
             state: State = first.value(stored)
             return state
@@ -40,9 +38,6 @@ def read(path: str | os.PathLike[str], problems: Mapping[str, Problem]) -> State
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
-    with reading(os.fspath(path)), zipfile.ZipFile(path) as file:
-        head = json.loads(file.read("label.json"))
-        if head["format"] != FORMAT or head["version"] > VERSION:
-            raise InputError(f"{path} is not a checkpoint that this fitonce can read. Upgrade fitonce.")
-        yield file, head["label"]
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Bundle, dict[str, Any]]]:
+    with open_bundle(path) as file:
+        yield file, file.head("label.json", "checkpoint", VERSION, "Remove it.")["label"]

@@ -7,6 +7,7 @@ from fitonce.pipeline.expression import ARITIES, DATE_PARTS, OPTIONS, Call, Colu
 from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 
 _ROLES = ("weights", "offset", "frequency", "trials", "clusters", "where")
+_DEEPEST = 250  # Stored formulas may be nested a little deeper than new ones.
 
 
 def to_json(formula: Formula) -> dict[str, Any]:
@@ -38,7 +39,10 @@ def factor_to_json(factor: Factor | None) -> dict[str, Any] | None:
 
 
 def _factor(stored: dict[str, Any]) -> Factor:
-    return Factor(stored["name"], _expression(stored["expression"]), stored["categorical"], stored.get("reference"))
+    match stored["name"], stored["categorical"], stored.get("reference"):
+        case str() as name, bool() as is_categorical, None | str() | int() | float() as reference:
+            return Factor(name, _expression(stored["expression"]), is_categorical, reference)
+    raise ValueError("its formula holds an unknown factor")
 
 
 def _as_list(expression: Expression) -> list[Any]:
@@ -51,15 +55,23 @@ def _as_list(expression: Expression) -> list[Any]:
     return [expression.function, *map(_as_list, expression.arguments)]
 
 
-def _expression(stored: list[Any]) -> Expression:
+def _expression(stored: list[Any], depth: int = 0) -> Expression:
+    if depth > _DEEPEST:
+        raise ValueError("its formula is nested too deeply")
     match stored:
         case ["column", str() as name]:
             return Column(name)
         case ["constant", str() | float() | int() as value]:
             return Constant(value)
         case [str() as function, argument, list() as parameters, int() as column] if function in OPTIONS | DATE_PARTS:
-            if 0 <= column < transforms.width(function, tuple(parameters)):
-                return Transformed(function, _expression(argument), tuple(parameters), column)
+            if _are_parameters(function, parameters) and 0 <= column < transforms.width(function, tuple(parameters)):
+                return Transformed(function, _expression(argument, depth + 1), tuple(parameters), column)
         case [str() as function, *arguments] if ARITIES.get(function) == len(arguments):
-            return Call(function, tuple(map(_expression, arguments)))
+            return Call(function, tuple([_expression(argument, depth + 1) for argument in arguments]))
     raise ValueError("its formula holds an unknown function")
+
+
+def _are_parameters(function: str, parameters: list[Any]) -> bool:
+    if function in DATE_PARTS:
+        return len(parameters) == 1 and isinstance(parameters[0], str)
+    return transforms.are_parameters(function, parameters)

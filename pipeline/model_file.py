@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fitonce.pipeline import formula_json
+from fitonce.pipeline import formula_json, soundness
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.families import family_named
@@ -17,7 +17,8 @@ from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.record import Record
 from fitonce.storage.atomic import replacing
-from fitonce.storage.errors import InputError, reading
+from fitonce.storage.bundle import open_bundle
+from fitonce.storage.errors import InputError
 
 FORMAT = "fitonce model"
 VERSION = 3  # The earlier ones lack keys, all of which have defaults.
@@ -55,24 +56,14 @@ def write(path: str | os.PathLike[str], record: Record, estimate: Estimate, layo
 def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats]:
     if not os.path.isfile(path):
         raise InputError(f"No such model file: {path}")
-    foreign = InputError(f"{path} is not a fitonce model, or is cut short. Models are written by `fitonce fit --out`.")
-    with reading(os.fspath(path)), open(path, "rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise foreign
-        archive = zipfile.ZipFile(file)
-        document = json.loads(archive.read("model.json")) if "model.json" in archive.namelist() else {}
-        if document.get("format") != FORMAT:
-            raise foreign
-        if document["version"] > VERSION:
-            raise InputError(
-                f"{path} has model format {document['version']}, and this fitonce reads up to {VERSION}. "
-                "Upgrade fitonce."
-            )
+    with open_bundle(path) as bundle:
+        document = bundle.head("model.json", "model", VERSION, "Models are written by `fitonce fit --out`.")
         facts = document["record"]
         record = Record(**facts | {key: np.nan for key in _MAY_BE_NAN if facts[key] is None})
+        soundness.check_types(Record, vars(record))
         if not record.family.startswith(OWN):
             family_named(record.family)
-        covariance = np.lib.format.read_array(archive.open("covariance.npy"), allow_pickle=False)
+        covariance = bundle.array("covariance.npy")
         formula = formula_json.from_json(document["formula"], record.formula)
         classes = tuple(record.classes[not (record.l1 or record.l2) :])
         layout, theta = _layout_from_json(document["predictor"], formula, classes)
@@ -84,6 +75,7 @@ def _estimate_from_json(stored: dict[str, Any], covariance: Floats, width: int) 
     aliased, separated = (np.array(stored[key], bool) for key in ("aliased", "separated"))
     unselected = None if stored.get("unselected") is None else np.array(stored["unselected"], bool)
     count = len(stored["names"])
+    soundness.require(all(isinstance(name, str) for name in stored["names"]) and not count % width, "names")
     if covariance.shape != (count, count) or any(
         part.shape != (count,) for part in (centres, centred, aliased, separated, unselected) if part is not None
     ):
@@ -99,12 +91,7 @@ def _layout_from_json(stored: dict[str, Any], formula: Formula, classes: tuple[s
     for term, cells in zip(formula.categorical_terms, stored["cells"], strict=True):
         layout.cells.append({tuple(cell): len(theta) + position for position, (cell, _) in enumerate(cells)})
         theta += [value for _, value in cells]
-        if {len(cell) for cell, _ in cells} != {len(term.categorical)}:
-            raise ValueError(f"the levels of {term.name} do not match it")
-    # The kernels do not check bounds, so every length must be right.
-    if np.shape(stored["centres"]) != (layout.dense_size - 1,) or (len(theta), np.size(theta)) != (
-        layout.columns,
-        layout.size,
-    ):
-        raise ValueError("its coefficients do not match its formula")
+        soundness.require(cells, f"levels of {term.name}")
+    soundness.require((len(theta), np.size(theta)) == (layout.columns, layout.size), "coefficients")
+    soundness.check_layout(layout)
     return layout, np.array(theta, np.float64).ravel()

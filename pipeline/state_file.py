@@ -1,17 +1,18 @@
 """All that a finished fit needs to learn from more rows, and its file. docs/formats.md describes that."""
 
-import json
 import os
-import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from fitonce.pipeline import archive, formula_json
+from fitonce.pipeline import archive, formula_json, soundness
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.objective import Objective
 from fitonce.pipeline.online.learner import Learner
-from fitonce.storage.errors import InputError, reading
+from fitonce.storage.bundle import Bundle, open_bundle
+from fitonce.storage.errors import InputError
 from fitonce.storage.inventory import Seen
 
 FORMAT, VERSION = "fitonce state", 1
@@ -44,20 +45,21 @@ def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner) 
 
 def is_state(path: str | os.PathLike[str]) -> bool:
     _check_path(path)
-    with reading(os.fspath(path)), open(path, "rb") as file:
-        return zipfile.is_zipfile(file) and "label.json" in zipfile.ZipFile(file).namelist()
+    with open_bundle(path) as file:
+        return "label.json" in file
 
 
 def read_knowledge(path: str | os.PathLike[str]) -> Knowledge:
-    with _opened(path) as file, reading(os.fspath(path)):
-        return _knowledge(file, path)
+    with _opened(path) as (_, knowledge):
+        return knowledge
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Knowledge, Learner]:
-    with _opened(path) as file, reading(os.fspath(path)):
-        knowledge = _knowledge(file, path)
-        reader = archive.Reader(file, knowledge.formula, knowledge.objective.cost())
-        return knowledge, reader.value(json.loads(file.read("state.json")))
+    with _opened(path) as (file, knowledge):
+        learner = archive.Reader(file, knowledge.formula, knowledge.objective.cost()).value(file.json("state.json"))
+        soundness.require(learner.layout.size == knowledge.columns == len(learner.theta), "columns")
+        soundness.require(learner.layout.width == learner.cost.family.width, "classes")
+        return knowledge, learner
 
 
 def _check_path(path: object) -> None:
@@ -67,34 +69,25 @@ def _check_path(path: object) -> None:
         )
 
 
-def _opened(path: str | os.PathLike[str]) -> zipfile.ZipFile:
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Bundle, Knowledge]]:
     _check_path(path)
     if not os.path.isfile(path):
         raise InputError(f"No such state: {path}. Begin one with `fitonce fit DATA FORMULA --state {path}`.")
-    if not is_state(path):
-        raise _foreign(path)
-    return zipfile.ZipFile(path)
+    with open_bundle(path) as file:
+        head = file.head("label.json", "state", VERSION, "States are written by --state, and not by --out.")
+        yield file, _knowledge(head["label"])
 
 
-def _knowledge(file: zipfile.ZipFile, path: str | os.PathLike[str]) -> Knowledge:
-    head = json.loads(file.read("label.json"))
-    if head["format"] != FORMAT:
-        raise _foreign(path)
-    if head["version"] > VERSION:
-        raise InputError(
-            f"{path} has state format {head['version']}, and this fitonce reads up to {VERSION}. Upgrade it."
-        )
-    facts = head["label"]
+def _knowledge(facts: dict[str, Any]) -> Knowledge:
     asked: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in facts["objective"].items()
     }
+    soundness.check_types(Objective, {key: value for key, value in asked.items() if key != "family"})
+    soundness.check_types(
+        Knowledge, {key: value for key, value in facts.items() if key not in ("objective", "formula")}
+    )
     facts["objective"] = Objective(family_named(asked.pop("family")), **asked)
     facts["formula"] = formula_json.from_json(facts["formula"], facts["formula"]["text"])
     facts["files"] = {name: Seen(*entry) for name, entry in facts["files"].items()}
     return Knowledge(**facts)
-
-
-def _foreign(path: str | os.PathLike[str]) -> InputError:
-    return InputError(
-        f"{path} is not a fitonce state, or is cut short. States are written by --state, and not by --out."
-    )

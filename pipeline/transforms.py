@@ -4,7 +4,7 @@ A parameter that the formula does not give is learned from a glance at the data,
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ BASES = ("poly", "bs", "ns")  # They give several columns, numbered from 1.
 RAW = (0.0, 0.0, 1.0)  # A degree of a raw polynomial, whose columns formulaic numbers from 0.
 OTHER = "(other)"  # The level of those that were pooled.
 _MOST_COLUMNS = 1000
+_HIGHEST_DEGREE, _HIGHEST_SPLINE_DEGREE = 30, 10
 
 Options = Mapping[str, Any]
 Values = Callable[[], Floats]  # Reads the data, so it is called only if needed.
@@ -51,6 +52,20 @@ def frequent_levels(options: Options, counts: Counter[Any]) -> tuple[Any, ...]:
     return tuple(sorted(level for level in ranked[:top] if counts[level] >= least))
 
 
+def are_parameters(function: str, stored: Sequence[Any]) -> bool:
+    """Whether values from a file could be those that were learned."""
+    if function == "pool":
+        return all(isinstance(level, str | int | float) for level in stored)
+    if not all(isinstance(number, int | float) for number in stored):
+        return False
+    if function == "poly":
+        return len(stored) in range(3, 3 * _HIGHEST_DEGREE + 1, 3)
+    if function in ("bs", "ns"):
+        is_sorted = bool((np.diff(stored[1:]) > 0).all())
+        return 3 <= len(stored) <= _MOST_COLUMNS + 3 and stored[0] in range(1, _HIGHEST_SPLINE_DEGREE + 1) and is_sorted
+    return function == "cut" or (function in ("scale", "center") and len(stored) == 2)
+
+
 def width(function: str, parameters: tuple[Any, ...]) -> int:
     if function == "poly":
         return len(parameters) // 3
@@ -81,7 +96,7 @@ def bin_label(breaks: tuple[float, ...], number: int) -> str:
 
 def _polynomial(options: Options, values: Values) -> tuple[float, ...]:
     """Three numbers for each degree, of the recurrence pₖ₊₁ = ((x − a)·pₖ − b·pₖ₋₁) / c. Orthonormal as in R."""
-    degree = _whole(options, "degree", 1, 30)
+    degree = _whole(options, "degree", 1, _HIGHEST_DEGREE)
     if _number(options, "raw", 0.0):
         return RAW * degree
     if len(np.unique(x := values())) <= degree:
@@ -106,7 +121,7 @@ def _breaks(breaks: Any, values: Values) -> tuple[float, ...]:
 
 def _spline(function: str, options: Options, values: Values) -> tuple[float, ...]:
     """The degree, and then the knots from bound to bound."""
-    degree = _whole(options, "degree", 3, 10)
+    degree = _whole(options, "degree", 3, _HIGHEST_SPLINE_DEGREE)
     lower, upper = (
         _number(options, name, 0.0) if name in options else float(extreme(values()))
         for name, extreme in (("lower_bound", np.min), ("upper_bound", np.max))

@@ -1,0 +1,76 @@
+"""Reading a zip archive of JSON and arrays, such as a model or a state, without trusting the sizes that it declares."""
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fitonce.storage.errors import InputError, reading
+
+_MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # Deflate can do no better.
+_HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+
+
+class Bundle:
+    """Nothing is set aside for more than the file's bytes can hold. Each member is read whole, which checks its CRC."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._name, size = name, file.seek(0, os.SEEK_END)
+        self._archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
+        self._members = {member.filename: member for member in self._archive.infolist()} if self._archive else {}
+        if sum(member.compress_size for member in self._members.values()) > size:
+            raise ValueError("it declares more bytes than it holds")
+
+    def __contains__(self, member: str) -> bool:
+        return member in self._members
+
+    def head(self, member: str, kind: str, version: int, mend: str) -> dict[str, Any]:
+        """The JSON that names the format `fitonce KIND`, in at most this version. `mend` is for any other file."""
+        document = self.json(member) if member in self else None
+        if not isinstance(document, dict) or document.get("format") != f"fitonce {kind}":
+            raise InputError(f"{self._name} is not a fitonce {kind}, or is cut short. {mend}")
+        if document["version"] > version:
+            raise InputError(
+                f"{self._name} has {kind} format {document['version']}, and this fitonce reads up to {version}. "
+                "Upgrade fitonce."
+            )
+        return document
+
+    def json(self, member: str) -> Any:
+        with self._opened(member) as stream:
+            return json.loads(stream.read(self._members[member].file_size))
+
+    def array(self, member: str) -> NDArray[Any]:
+        with self._opened(member) as stream:
+            shape, _, dtype = _HEADERS[np.lib.format.read_magic(stream)](stream)
+            held = self._members[member].file_size - stream.tell()
+            if not dtype.itemsize or math.prod(shape) * dtype.itemsize != held:
+                raise ValueError(f"{member} declares the shape {shape}, but holds {held:,} bytes")
+            stream.seek(0)
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    def _opened(self, member: str) -> IO[bytes]:
+        if not self._archive or member not in self:
+            raise ValueError(f"it lacks {member}")
+        entry = self._members[member]
+        if entry.compress_type not in _MOST_GROWTH:
+            raise ValueError(f"{member} is compressed by another method than deflate")
+        if entry.file_size > _MOST_GROWTH[entry.compress_type] * entry.compress_size:
+            raise ValueError(f"{member} declares more bytes than it holds")
+        return self._archive.open(entry)
+
+
+@contextmanager
+def open_bundle(path: str | os.PathLike[str]) -> Iterator[Bundle]:
+    """Any failure in the block is reported as a fault of the file. A file that is no zip archive has no members."""
+    with reading(os.fspath(path)), open(path, "rb") as file:
+        try:
+            yield Bundle(file, os.fspath(path))
+        except KeyError as error:
+            raise ValueError(f"it lacks {error}, or has a value that this fitonce does not know") from error

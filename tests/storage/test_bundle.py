@@ -1,0 +1,107 @@
+"""Models and states that are damaged, foreign or newer, or declare more than they hold."""
+
+import io
+import json
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+from cases import make_table
+
+import fitonce
+
+FRAME = make_table("poisson", 300)
+HEADS = {"model": "model.json", "state": "label.json"}
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("good")
+    fitonce.fit(FRAME, "y ~ bs(x, 4) + a", family="poisson", state=folder / "state").save(folder / "model")
+    return folder
+
+
+def refusal(kind, path):
+    before = path.read_bytes()
+    with pytest.raises(fitonce.InputError, match=path.name) as error:
+        fitonce.load(path) if kind == "model" else fitonce.update(path, FRAME)
+    assert path.read_bytes() == before
+    return str(error.value)
+
+
+def rewritten(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return target
+
+
+def edited(member, edit):
+    def change(name, content):
+        if name != member:
+            return content
+        edit(document := json.loads(content))
+        return json.dumps(document)
+
+    return change
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_cut_foreign_or_newer_file_is_named_as_such(good, tmp_path, kind):
+    bad, whole = tmp_path / "bad", (good / kind).read_bytes()
+    for content in (b"", b"a,b\n1,2\n", whole[:-30], (good / ("state" if kind == "model" else "model")).read_bytes()):
+        bad.write_bytes(content)
+        assert f"is not a fitonce {kind}" in refusal(kind, bad)
+    rewritten(good / kind, bad, edited(HEADS[kind], lambda head: head.update(version=99)))
+    assert "Upgrade fitonce" in refusal(kind, bad)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_one_wrong_bit_in_any_member_is_noticed(good, tmp_path, kind):
+    with zipfile.ZipFile(good / kind) as archive:
+        members = archive.infolist()
+    for member in members:
+        content = bytearray((good / kind).read_bytes())
+        start = member.header_offset + 30 + sum(struct.unpack_from("<HH", content, member.header_offset + 26))
+        content[start + member.compress_size * 9 // 10] ^= 1
+        (tmp_path / "bad").write_bytes(content)
+        assert "damaged" in refusal(kind, tmp_path / "bad")
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_an_array_or_member_may_not_declare_more_than_the_file_holds(good, tmp_path, kind):
+    np.lib.format.write_array_header_1_0(
+        header := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": (10**7, 10**7)}
+    )
+    rewritten(good / kind, tmp_path / "bad", lambda name, old: header.getvalue() if name.endswith("npy") else old)
+    assert "declares the shape (10000000, 10000000), but holds 0 bytes" in refusal(kind, tmp_path / "bad")
+    content = bytearray((good / kind).read_bytes())
+    with zipfile.ZipFile(good / kind) as archive:
+        struct.pack_into("<I", content, archive.start_dir + 24, 4_000_000_000)
+    (tmp_path / "bad").write_bytes(content)
+    assert "declares more bytes than it holds" in refusal(kind, tmp_path / "bad")
+
+
+def test_kept_rows_may_not_point_outside_the_coefficients(good, tmp_path):
+    def change(name, content):
+        if name.endswith("npy") and (array := np.load(io.BytesIO(content))).dtype == np.int32:
+            np.save(changed := io.BytesIO(), array + 10**9)
+            return changed.getvalue()
+        return content
+
+    assert "codes do not match" in refusal("state", rewritten(good / "state", tmp_path / "bad", change))
+
+
+@pytest.mark.parametrize(
+    ("kind", "edit"),
+    [
+        ("model", lambda head: head["formula"]["terms"][0][0]["expression"][2].__setitem__(0, 1e9)),
+        ("model", lambda head: head["record"].update(rows="many")),
+        ("model", lambda head: head.pop("record")),
+        ("state", lambda head: head["label"].update(columns=10**12)),
+        ("state", lambda head: head["label"].update(keep_rows=None)),
+    ],
+)
+def test_a_fact_of_the_wrong_size_or_type_is_refused(good, tmp_path, kind, edit):
+    assert "damaged" in refusal(kind, rewritten(good / kind, tmp_path / "bad", edited(HEADS[kind], edit)))
