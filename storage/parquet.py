@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -90,7 +91,7 @@ class ParquetChunk:
     page_bytes: int  # Of all its columns, used or not, before compression.
     columns: tuple[Column, ...]
     widths: tuple[int, ...]  # The bytes of a value in each, or 0 for text.
-    entry_bytes: int = 0  # Of the decoded entries of its tokens and sparse vectors.
+    entry_bytes: int = 0  # Of what the widths leave out: the entries of lists and maps, and long text.
 
     @property
     def file(self) -> str:
@@ -210,7 +211,7 @@ def _leaves(schema: pq.ParquetSchema, names: set[str]) -> list[int]:
 
 def _entry_bytes(file: _File, groups: range, columns: Sequence[Column]) -> int:
     """The footer counts the entries of lists and maps, but not the length of their text."""
-    names = {column.stored for column in columns if kind_of(column.dtype) in (Kind.TOKENS, Kind.SPARSE)}
+    names = {column.stored for column in columns if pa.types.is_nested(column.dtype)}
     if not names:
         return 0
     footer = _footer(file)
@@ -264,23 +265,41 @@ class ParquetSource:
             return digest(data_files(self._location))
 
     def kind(self, column: str) -> Kind:
-        return kind_of(self._schemas.column(column).dtype)
+        return kind_of(self.dtype(column))
+
+    def dtype(self, column: str) -> pa.DataType:
+        return self._schemas.column(column).dtype
+
+    def null_counts(self) -> dict[str, int]:
+        """Of the plain columns for which every row group states one. They leave out NaN."""
+        counts, unknown = Counter[str](), set[str]()
+        for file, footer in zip(self._groups, _footers(list(self._groups)), strict=True):
+            counts.update({key: footer.num_rows * (not value.is_valid) for key, value in file.keys.items()})
+            leaves = map(footer.schema.column, range(footer.num_columns))
+            plain = {position: leaf.name for position, leaf in enumerate(leaves) if leaf.path == leaf.name}
+            for group in map(footer.row_group, range(footer.num_row_groups)):
+                for position, name in plain.items() if group.num_rows else ():
+                    if (statistics := group.column(position).statistics) and statistics.has_null_count:
+                        counts[name] += statistics.null_count
+                    else:
+                        unknown.add(name)
+        return {name: count for name, count in counts.items() if name not in unknown}
 
     def chunks(self, columns: Sequence[str]) -> list[ParquetChunk]:
         wanted = tuple(self._schemas.column(name) for name in columns)
         widths = tuple(_number_bytes(column.dtype) for column in wanted)
         least = least_chunk_rows(sum(rows for groups in self._groups.values() for rows, _ in groups))
+        reads_all = len({column.stored for column in wanted}) == len(self.columns)
+        usual_row_bytes = sum(width or _TEXT_BYTES for width in widths)
+
+        def chunk(file: _File, run: range, first_row: int, rows: int) -> ParquetChunk:
+            pages = sum(self._groups[file][group][1] for group in run)
+            long_text = pages - 2 * rows * usual_row_bytes if reads_all and not all(widths) else 0
+            entries = max(_entry_bytes(file, run, wanted), long_text)
+            return ParquetChunk(file, run, first_row, rows, pages, wanted, widths, entries)
+
         return [
-            ParquetChunk(
-                file,
-                run,
-                first_row,
-                rows,
-                sum(groups[group][1] for group in run),
-                wanted,
-                widths,
-                _entry_bytes(file, run, wanted),
-            )
+            chunk(file, run, first_row, rows)
             for file, groups in self._groups.items()
             for run, first_row, rows in _runs([rows for rows, _ in groups], least)
             if rows

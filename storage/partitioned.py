@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+import pyarrow as pa
+
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Batch, Kind, Meter
 from fitonce.storage.table import TableSource
@@ -73,9 +75,12 @@ class PartitionedSource:
     def kind(self, column: str) -> Kind:
         return self._head.kind(column)
 
+    def dtype(self, column: str) -> pa.DataType:
+        return self._head.dtype(column)
+
     def chunks(self, columns: Sequence[str]) -> list[Partition]:
         stored_as = {scalar: stored for stored, scalars in self.columns.items() for scalar in scalars}
-        used = dict.fromkeys(self._names[stored_as[name]] for name in columns)
+        used = dict.fromkeys(self._names[stored_as.get(name, name)] for name in columns)
         frame, heights = self._frame[list(used)], self._heights
         return [
             Partition(frame.partitions[number], end - rows, rows, tuple(columns))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from fitonce.storage.source import Chunk, Source
 
 
@@ -17,6 +19,9 @@ class Remembered:
         )
         self._source = source
         self._chunks: dict[tuple[str, ...], Sequence[Chunk]] = {}
+
+    def dtype(self, column: str) -> pa.DataType:
+        return self._source.dtype(column)
 
     def chunks(self, columns: Sequence[str]) -> Sequence[Chunk]:
         if (key := tuple(columns)) not in self._chunks:

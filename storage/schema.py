@@ -29,6 +29,11 @@ class Column:
             stored = stored.values.take(pa.array(slots, mask=absent))
         if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
             return stored
+        if pa.types.is_fixed_size_list(self.dtype):
+            size = self.dtype.list_size
+            values = stored.values.slice(stored.offset * size, len(stored) * size)
+            values = Column(self.name, self.stored, None, self.dtype.value_type).extract(values)
+            return pa.FixedSizeListArray.from_arrays(values, size, mask=stored.is_null() if stored.null_count else None)
         if kind_of(self.dtype) in (Kind.TOKENS, Kind.SPARSE):
             return _widened_entries(stored, self.dtype)
         return as_float64(stored) if self.dtype == pa.float64() else stored.cast(self.dtype)
@@ -75,7 +80,7 @@ class Schemas:
                 self._stored_as[field.name] = (field.name, None)
 
     def column(self, name: str) -> Column:
-        stored, position = self._stored_as[name]
+        stored, position = self._stored_as.get(name, (name, None))
         types = self._types[stored]
         for names, file in self._name_sets.items():
             if stored not in names:
@@ -85,7 +90,10 @@ class Schemas:
                 )
             if names.count(stored) > 1:
                 raise InputError(f"{file} has {names.count(stored)} columns named {stored!r}. Rename them.")
-        return Column(name, stored, position, _common_type(stored, types))
+        dtype = _common_type(stored, types)
+        if name not in self._stored_as:  # A whole vector.
+            dtype = pa.list_(dtype, len(self.columns[name]))
+        return Column(name, stored, position, dtype)
 
 
 def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.DataType:
@@ -94,6 +102,8 @@ def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.Data
 
     def shape(dtype: pa.DataType) -> str:
         kind = kind_of(element(dtype))
+        if kind is Kind.OTHER:  # Arrow's casts between records would drop fields.
+            return str(dtype)
         if kind_of(dtype) in (Kind.TOKENS, Kind.SPARSE):
             return f"{kind} ({'integers' if pa.types.is_integer(_key_type(dtype)) else 'text'})"
         return f"lists of {dtype.list_size} {kind}" if pa.types.is_fixed_size_list(dtype) else str(kind)
@@ -104,7 +114,7 @@ def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.Data
     if any(kind_of(dtype) in (Kind.TOKENS, Kind.SPARSE) and not _is_blank(dtype) for dtype in types):
         types = [dtype for dtype in types if not _is_blank(dtype)]
     for other in types[1:]:
-        if shape(other) != shape(types[0]):
+        if other != types[0] and shape(other) != shape(types[0]):
             raise InputError(
                 f"Column {name!r} holds {shape(types[0])} in {files_by_type[types[0]]} but {shape(other)} in "
                 f"{files_by_type[other]}. Write it with one type in both."

@@ -148,8 +148,14 @@ class Source(Protocol):
     def kind(self, column: str) -> Kind:
         """What a scalar column holds. Raises InputError if the files disagree."""
 
+    def dtype(self, column: str) -> pa.DataType:
+        """Of a scalar column or a whole vector, widened over the files. Text may be read in another type for text."""
+
     def chunks(self, columns: Sequence[str]) -> Sequence[Chunk]:
-        """The chunks that are not empty, in the stored order, each set to read just these scalar columns."""
+        """The chunks that are not empty, in the stored order, each set to read just these scalar columns.
+
+        A vector that is named itself comes whole, as a fixed-size list.
+        """
 
 
 def element_names(vector: str, width: int) -> list[str]:

@@ -55,7 +55,10 @@ class StreamSource:
         return ""
 
     def kind(self, column: str) -> Kind:
-        return kind_of(self._schemas.column(column).dtype)
+        return kind_of(self.dtype(column))
+
+    def dtype(self, column: str) -> pa.DataType:
+        return self._schemas.column(column).dtype
 
     def chunks(self, columns: Sequence[str]) -> list["StreamChunk"]:
         self._untyped = [name for name in columns if self.kind(name) is Kind.EMPTY]

@@ -65,7 +65,10 @@ class TableSource:
         return ""  # An Arrow table never changes.
 
     def kind(self, column: str) -> Kind:
-        return kind_of(self._schemas.column(column).dtype)
+        return kind_of(self.dtype(column))
+
+    def dtype(self, column: str) -> pa.DataType:
+        return self._schemas.column(column).dtype
 
     def chunks(self, columns: Sequence[str]) -> list[TableChunk]:
         wanted = tuple(self._schemas.column(name) for name in columns)

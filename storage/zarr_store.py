@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,13 @@ class _Selection:
     positions: tuple[int, ...] | None  # None for a 1-D array.
     step: int  # Rows per read: a whole number of the array's own chunks.
     row_bytes: int
+    vector: str | None = None  # Its name, if it is read whole.
+
+    def arrays(self, values: NDArray[Any]) -> dict[str, pa.Array]:
+        """Of [column, row] data."""
+        if self.vector:
+            return {self.vector: pa.FixedSizeListArray.from_arrays(_to_arrow(values.T.ravel()), len(values))}
+        return dict(zip(self.names, map(_to_arrow, values), strict=True))
 
     def pieces(self, store: Store, start: int, stop: int, run: Callable[[Any], Any]) -> Iterator[NDArray[Any]]:
         """Rows `start` to `stop` as [column, row] arrays, cut only where the array's own chunks end."""
@@ -144,7 +151,7 @@ class ZarrChunk:
             columns: dict[str, pa.Array] = {}
             for selection, stream in zip(self.selections, streams, strict=True):
                 with reading(f"{self.file}/{selection.path}".rstrip("/")), _one_chunk_at_a_time:
-                    columns.update(zip(selection.names, map(_to_arrow, next(stream)), strict=True))
+                    columns.update(selection.arrays(next(stream)))
             yield Batch(columns, min(size, stop - first_row), self.file, first_row)
 
 
@@ -177,14 +184,29 @@ class ZarrSource:
     def kind(self, column: str) -> Kind:
         return _KINDS.get(self._arrays[self._stored_as[column][0]].dtype.kind, Kind.OTHER)
 
+    def dtype(self, column: str) -> pa.DataType:
+        if column not in self._stored_as:
+            return pa.list_(self.dtype(self.columns[column][0]), len(self.columns[column]))
+        stored = self._arrays[self._stored_as[column][0]].dtype
+        if stored.kind in "OT":
+            return pa.string()
+        try:
+            return _to_arrow(np.zeros(0, stored)).type
+        except pa.ArrowException:
+            raise InputError(f"In {self.name}, {column!r} holds {stored}, which cannot be read.") from None
+
     def chunks(self, columns: Sequence[str]) -> list[ZarrChunk]:
         used: dict[str, dict[int, str]] = {}
-        for column in columns:
+        vectors = [column for column in columns if column not in self._stored_as]
+        for column in (scalar for given in columns for scalar in self.columns.get(given, [given])):
             name, position = self._stored_as[column]
             used.setdefault(name, {})[position] = column
         total = self._common_length(list(used))
         least = least_chunk_rows(total)
         selections = tuple(self._select(name, scalars, least) for name, scalars in used.items())
+        selections = tuple(
+            replace(each, vector=name if name in vectors else None) for name, each in zip(used, selections, strict=True)
+        )
         # Cutting where every array's chunks end reads each once. Where such cuts are far apart, the array
         # with the longest chunks sets them, and a shorter chunk that straddles a cut is read on both sides.
         heights = [max(1, self._arrays[name].chunks[0]) for name in used]

@@ -78,3 +78,11 @@ def test_a_sparse_matrix_becomes_a_map_with_its_duplicates_summed(form):
     stored = given.nnz
     assert read({"y": [1, 2, 3], "X": given}, "X") == (Kind.SPARSE, [[(0, 2.0), (999_999, 4.0)], [], [(5, 4.0)]])
     assert given.nnz == stored
+
+
+def test_a_vector_that_is_named_itself_comes_whole_and_widened(tmp_path):
+    rows = [[1, None], None, [3, 4]]
+    for number, dtype in enumerate([pa.int8(), pa.float32()]):
+        pq.write_table(pa.table({"X": pa.array(rows, pa.list_(dtype, 2))}), tmp_path / f"{number}.parquet")
+    assert open_source(tmp_path).dtype("X") == pa.list_(pa.float64(), 2)
+    assert read(tmp_path, "X")[1] == rows * 2
