@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from fitonce.storage.errors import reading
 from fitonce.storage.location import Location, locate
+from fitonce.storage.parquet_folder import data_files
 from fitonce.storage.partitioned import PartitionedSource, is_partitioned
 from fitonce.storage.source import Source
 from fitonce.storage.stream import StreamSource
@@ -14,13 +16,15 @@ from fitonce.storage.table import TableSource
 
 # A format is known by a file in its folder. Readers are imported on demand: Zarr alone takes 0.2 s.
 _READERS_BY_MARKER = dict.fromkeys(("zarr.json", ".zgroup", ".zarray"), "fitonce.storage.zarr_store:ZarrSource")
-_DEFAULT_READER = "fitonce.storage.parquet:ParquetSource"
+_PARQUET_READER = "fitonce.storage.parquet:ParquetSource"
+_PARQUET_ENDINGS, _PARQUET_MAGICS = (".parquet", ".pq"), (b"PAR1", b"PARE")
+_TEXT_READER = "fitonce.storage.text.source:TextSource"
 
 
 def open_source(data: object) -> Source:
-    """Open a path, glob, URL, in-memory table or stream. Only metadata is read."""
+    """Open a path, glob, URL, in-memory table or stream. Only metadata is read, or the start of each text file."""
     if location := location_of(data):
-        source: Source = pkgutil.resolve_name(_store_reader(location) or _DEFAULT_READER)(location)
+        source: Source = pkgutil.resolve_name(_store_reader(location) or _file_reader(location))(location)
         return source
     if isinstance(data, str):
         return StreamSource(None)
@@ -43,3 +47,13 @@ def is_store(location: Location) -> bool:
 
 def _store_reader(location: Location) -> str | None:
     return next((reader for marker, reader in _READERS_BY_MARKER.items() if location.holds(marker)), None)
+
+
+def _file_reader(location: Location) -> str:
+    """Text has no magic number, and often no telling name, so it is whatever is not Parquet."""
+    with reading(location.name):
+        files = data_files(location)
+        if any(path.lower().endswith(_PARQUET_ENDINGS) for path in files):
+            return _PARQUET_READER
+        with location.filesystem.open(max(files, key=lambda path: files[path].size > 0), cache_type="none") as first:
+            return _PARQUET_READER if first.read(4) in _PARQUET_MAGICS else _TEXT_READER

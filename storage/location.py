@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.secrets import redacted
+from fitonce.storage.text.options import TextOptions
 
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 
@@ -32,6 +33,7 @@ class Location:
     path: str
     is_glob: bool
     skipped: frozenset[str] = frozenset()  # Files that a reader leaves unopened.
+    text: TextOptions | None = None  # If the user said how to read them.
 
     @property
     def is_local(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which files of a folder make up a Parquet table, and the columns that their paths hold."""
+"""Which files of a folder make up a table, and the columns that their paths hold."""
 
 import re
 from collections.abc import Sequence
@@ -33,8 +33,11 @@ def data_files(location: Location) -> dict[str, Stamp]:
         return files
     _refuse_logged_table(location, list(files))
     paths = sorted((path for path in files if not _is_side_file(path[len(root) :])), key=_natural)
+    if not paths:  # Notes beside other data, but on their own the data.
+        texts = (path for path in files if path.lower().endswith(".txt") and not _is_side_file(path[len(root) : -4]))
+        paths = sorted(texts, key=_natural)
     if not paths:
-        raise InputError(f"{location.name} holds no Parquet file and is not a Zarr store.")
+        raise InputError(f"{location.name} holds no Parquet file and no text file, and is not a Zarr store.")
     return {path: files[path] for path in paths}
 
 

@@ -1,0 +1,97 @@
+"""From a file's bytes to blocks of text in which ASCII stands for itself: unpacked, and recoded where it must be."""
+
+import bz2
+import codecs
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from fitonce.storage.errors import InputError, abridge
+from fitonce.storage.units import MIB
+
+BLOCK_BYTES = MIB
+MAGIC_BYTES = 10
+
+_MARKED = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def _by_arrow(codec: str) -> Callable[[Any, str], Any]:
+    return lambda stream, name: pa.CompressedInputStream(pa.PythonFile(stream, "r"), codec)
+
+
+def _only_member(stream: Any, name: str) -> Any:
+    if not stream.seekable():
+        raise InputError(f"A zip archive cannot be read from {name}. Give its path, or pipe it through funzip.")
+    archive = zipfile.ZipFile(stream)
+    members = [path for path in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", path)]
+    if "[Content_Types].xml" in members or "mimetype" in members:
+        raise InputError(f"{name} is a spreadsheet or another office document. Save its table as CSV.")
+    if len(members) != 1:
+        raise InputError(f"{name} holds {len(members):,} files, not one: {abridge(members)}. Unpack it first.")
+    return archive.open(members[0])
+
+
+_UNPACKERS: dict[bytes, Callable[[Any, str], Any]] = {
+    rb"\x1f\x8b": _by_arrow("gzip"),
+    rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18": _by_arrow("zstd"),
+    rb"\x04\x22\x4d\x18": _by_arrow("lz4"),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda stream, name: bz2.BZ2File(stream),
+    rb"\xfd7zXZ\x00": lambda stream, name: lzma.LZMAFile(stream),  # noqa: SIM115
+    rb"PK\x03\x04": _only_member,
+}
+
+
+def decoded(stream: Any, magic: bytes, name: str, encoding: str | None) -> tuple[Iterator[bytes], bool]:
+    """The blocks of a stream that begins with `magic`, and whether they are its own bytes."""
+    unpack = next((unpack for pattern, unpack in _UNPACKERS.items() if re.match(pattern, magic)), None)
+    unpacked = unpack(stream, name) if unpack else stream
+    first = unpacked.read(BLOCK_BYTES)
+    blocks = chain([first], iter(lambda: unpacked.read(BLOCK_BYTES), b""))
+    if encoding := encoding or wide_encoding(first):
+        return _recoded(blocks, encoding, name), False
+    return blocks, not unpack
+
+
+def wide_encoding(head: bytes) -> str | None:
+    """UTF-16 or UTF-32, known by the byte-order mark or by a zero beside each letter."""
+    if marked := next((encoding for mark, encoding in _MARKED.items() if head.startswith(mark)), None):
+        return marked
+    even, odd = head[0:512:2], head[1:512:2]
+    for encoding, low, high in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
+        if 2 * high.count(0) > len(high) and 16 * low.count(0) < len(low):
+            return encoding
+    return None
+
+
+def spelled(value: bytes) -> str:
+    """UTF-8, or else Windows-1252, whose accented letters are almost never valid UTF-8. Raises UnicodeDecodeError."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("cp1252")
+
+
+def _recoded(blocks: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    for block in chain(blocks, [b""]):
+        state = decoder.getstate()
+        try:
+            text = decoder.decode(block, final=not block).encode()
+        except UnicodeError as error:
+            decoder.setstate(state)
+            decoder.errors = "replace"
+            line += decoder.decode(block).partition("\ufffd")[0].count("\n") * isinstance(error, UnicodeDecodeError)
+            raise InputError(f"Line {line:,} of {name} is not {encoding}. Name its encoding with --encoding.") from None
+        line += text.count(b"\n")
+        if text:
+            yield text

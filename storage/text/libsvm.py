@@ -1,0 +1,113 @@
+"""LIBSVM, or SVMlight: on each line a label, and `index:value` for each feature that is not zero."""
+
+import codecs
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.text.grammar import Grammar, Passage, Sampler, first_unfit, quoted
+from fitonce.storage.text.lines import Start, Syntax
+
+_TYPES = {"y": pa.float64(), "X": pa.map_(pa.int32(), pa.float64())}
+_SYNTAX = Syntax(filler=b" \t\v\f\x1a", comment=b"#")
+_LABEL = re.compile(rb"[-+]?[0-9.]+([eE][-+]?[0-9]+)?(,[0-9]+)*|[-+]?(nan|inf)", re.IGNORECASE)
+_ENTRY = re.compile(rb"(qid|[0-9]+):[^\s:,;]+")
+_MOST_INDEX = 2**31 - 1
+
+Fault = Callable[[int, str], InputError]
+
+
+def is_libsvm(head: bytes) -> bool:
+    """Whether its first lines are labels, up to one with an entry."""
+    for line in islice(re.finditer(rb"[^\r\n]+", head.removeprefix(codecs.BOM_UTF8)), 10_000):
+        words = line[0].partition(b"#")[0].split(maxsplit=2)
+        if words and not _LABEL.fullmatch(words[0]):
+            return False
+        if len(words) > 1:
+            return bool(_ENTRY.fullmatch(words[1]))
+    return False
+
+
+@dataclass(frozen=True)
+class _Grammar:
+    start: Start
+    syntax: Syntax = _SYNTAX
+    names: Sequence[str] = tuple(_TYPES)
+
+
+class Libsvm:
+    def grammar(self, head: bytes, file: str) -> Grammar:
+        return _Grammar(Start(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), 1))
+
+    def type(self, column: str, sampler: Sampler) -> pa.DataType:
+        return _TYPES[column]
+
+    def parser(self, grammar: Grammar, columns: Sequence[str], sampler: Sampler) -> "_Parser":
+        return _Parser({name: _TYPES[name] for name in columns})
+
+
+@dataclass(frozen=True)
+class _Parser:
+    types: Mapping[str, pa.DataType]
+    working_bytes: int = 20
+
+    def __call__(self, passage: Passage) -> dict[str, pa.Array]:
+        lines = _SYNTAX.rows(passage.text).view(pa.string())  # Nothing below needs it to be valid UTF-8.
+        if b"#" in passage.text:
+            lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
+        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+        columns = {}
+        if "y" in self.types:
+            cause = "begins with {}, which is no number. A line begins with one label."
+            columns["y"] = _cast(pc.list_element(words, 0), pa.float64(), cause, passage.fault)
+        if "X" in self.types:
+            columns["X"] = _features(words, passage)
+        return {name: columns[name] for name in self.types}
+
+
+def _features(words: pa.Array, passage: Passage) -> pa.Array:
+    starts, is_entry = words.offsets.to_numpy(), np.ones(len(words.values), bool)
+    if b"qid:" in passage.text:
+        is_entry = ~np.asarray(pc.starts_with(words.values, "qid:"))
+    labels = words.values.take(starts[:-1])
+    if (row := pc.index(pc.match_substring(labels, ":"), True).as_py()) >= 0:
+        raise passage.fault(row, f"begins with {_shown(labels, row)}, and has no label. Put one before it, such as 0.")
+    is_entry[starts[:-1]] = False
+    entries = words.values.filter(is_entry)
+    offsets = np.r_[0, np.cumsum(is_entry)][starts].astype(np.int32)
+
+    def fault(entry: int, cause: str) -> InputError:
+        return passage.fault(int(np.searchsorted(offsets, entry, "right")) - 1, cause)
+
+    halves = pc.split_pattern(entries, ":", max_splits=1)
+    index_texts = pc.list_element(halves, 0)
+    is_sound = np.asarray(pc.ascii_is_decimal(index_texts)) & (np.diff(halves.offsets.to_numpy()) == 2)
+    if not is_sound.all():
+        entry = int(is_sound.argmin())
+        raise fault(entry, f"has {_shown(entries, entry)} where an entry such as 7:0.5 should be.")
+    indices = _cast(index_texts, pa.int32(), f"has the index {{}}, and the limit is {_MOST_INDEX:,}.", fault)
+    values = _cast(pc.list_element(halves, 1), pa.float64(), "has the value {}, which is no number.", fault)
+    places = np.repeat(np.arange(len(words)) << 32, np.diff(offsets)) + indices.to_numpy()
+    if (np.diff(places) <= 0).any():
+        places.sort()
+        for row, index in (divmod(int(place), 1 << 32) for place in places[1:][np.diff(places) == 0]):
+            raise passage.fault(row, f"has the index {index} twice. Keep one of its values.")
+    return pa.MapArray.from_arrays(offsets, indices, values)
+
+
+def _cast(texts: pa.Array, dtype: pa.DataType, cause: str, fault: Fault) -> pa.Array:
+    try:
+        return texts.view(pa.binary()).cast(dtype)
+    except (pa.ArrowInvalid, UnicodeError):
+        position = first_unfit(texts.view(pa.binary()), dtype)
+        raise fault(position, cause.format(_shown(texts, position))) from None
+
+
+def _shown(texts: pa.Array, position: int) -> str:
+    return quoted(texts.view(pa.binary())[position].as_py())

@@ -1,0 +1,166 @@
+"""Finding the records of a text without parsing them, and cutting it into pieces of whole records."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.units import MIB
+
+Offsets = NDArray[np.intp]
+
+MOST_LINE_BYTES = 16 * MIB
+_LEAST_PIECE_BYTES = 1 << 13
+_GROWTH = 128  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
+_LF, _CR, _QUOTE = b'\n\r"'
+
+
+class Start(NamedTuple):
+    """Where a file's rows begin."""
+
+    offset: int
+    line: int
+
+
+class Piece(NamedTuple):
+    """Whole records."""
+
+    text: memoryview
+    offset: int
+    line: int
+    rows: int
+    has_gaps: bool  # Whether some records are no rows.
+
+
+class Records(NamedTuple):
+    """Those that a block holds whole. A record is a line, or several if a quoted field spans them."""
+
+    ends: Offsets
+    lines: Offsets  # Up to each one's end.
+    is_row: NDArray[np.bool_]
+
+
+class Misquoted(Exception):
+    """With the offset of a quote that takes in other lines, and does not end where a field does."""
+
+
+@dataclass(frozen=True)
+class Syntax:
+    filler: bytes  # A record of nothing else is no row.
+    delimiter: bytes = b""  # After which a quote begins a field that may span lines.
+    comment: bytes = b""
+
+    def records(self, block: bytes, is_last: bool = True) -> Records:
+        codes = np.frombuffer(block, np.uint8)
+        ends = line_ends(block, is_last)
+        lines = np.arange(1, len(ends) + 1)
+        if self.delimiter and b'"' in block:
+            is_outside = self._is_outside(block, ends, is_last)
+            ends, lines = ends[is_outside], lines[is_outside]
+        starts, is_row = np.r_[0, ends][:-1], np.ones(len(ends), bool)
+        may_be_gap = self._is_filler[codes[starts]] & self._is_filler[codes[np.minimum(starts + 1, ends - 1)]]
+        if self.comment:
+            may_be_gap |= codes[starts] == self.comment[0]
+        if may_be_gap.any():
+            suspects = _as_array(block, ends).filter(may_be_gap)
+            is_row[may_be_gap] = ~np.asarray(pc.match_substring_regex(suspects, self._gap))
+        return Records(ends, lines, is_row)
+
+    def rows(self, text: bytes) -> pa.Array:
+        """Each with its line's end, one after the other in one buffer."""
+        records = self.records(text)
+        rows = _as_array(text, records.ends)
+        return rows if records.is_row.all() else rows.filter(records.is_row)
+
+    def line_of(self, text: bytes, row: int) -> int:
+        """How many lines come before a row."""
+        records = self.records(text)
+        return int(np.r_[0, records.lines][np.flatnonzero(records.is_row)[row]])
+
+    @cached_property
+    def _is_filler(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(256), list(self.filler + self.comment + b"\r\n"))
+
+    @cached_property
+    def _gap(self) -> str:
+        filler = "".join(f"\\x{code:02x}" for code in self.filler + b"\r\n")
+        return f"^[{filler}]*(?:$|{self.comment.decode()})" if self.comment else f"^[{filler}]*$"
+
+    def _is_outside(self, block: bytes, ends: Offsets, is_last: bool) -> NDArray[np.bool_]:
+        """Which line ends are in no quoted field. As in Arrow, a quote that begins no field is a letter like any."""
+        codes = np.frombuffer(block, np.uint8)
+        quotes = np.flatnonzero(codes == _QUOTE)
+        is_edge = np.zeros(256, bool)
+        is_edge[list(self.delimiter + b'\r\n"')] = True
+        openings = quotes[::2]
+        if is_edge[codes[openings[openings > 0] - 1]].all():
+            is_outside: NDArray[np.bool_] = np.searchsorted(quotes, ends) % 2 == 0
+            if is_outside.all():
+                return is_outside
+        field = rb'(?<![^%s\r\n])"(?:[^"]++|"")*+(?:"|\Z())' % re.escape(self.delimiter)
+        is_outside, is_edge[ord(" ")] = np.ones(len(ends), bool), True
+        for found in re.finditer(field, block):
+            start, stop = found.span()
+            if found[1] is not None:
+                if is_last:
+                    raise Misquoted(start)
+                is_outside[ends > start] = False
+            elif b"\n" in found[0] or b"\r" in found[0]:
+                if stop < len(block) and not is_edge[block[stop]]:
+                    raise Misquoted(start)
+                is_outside[np.searchsorted(ends, start, "right") : np.searchsorted(ends, stop)] = False
+        return is_outside
+
+
+def line_ends(block: bytes, is_last: bool = True) -> Offsets:
+    """The offset after each LF, CRLF or lone CR. The last line of all needs none."""
+    codes = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(codes == _LF) + 1
+    if b"\r" in block:
+        after = np.flatnonzero(codes[:-1] == _CR) + 1
+        if len(lone := after[codes[after] != _LF]):
+            ends = np.sort(np.r_[ends, lone])
+    return np.r_[ends, len(block)] if is_last and block and block[-1] != _LF else ends
+
+
+def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, before: int = 0) -> Iterator[Piece]:
+    """Of a text from `start` on, if they hold rows. They grow with the text, of which `before` bytes came earlier."""
+    rest, (offset, line), skipped = b"", start, start.offset
+    for block in chain(filter(None, blocks), [b""]):
+        text, skipped = rest + block[skipped:], max(0, skipped - len(block))
+        try:
+            ends, lines, is_row = syntax.records(text, is_last=not block)
+        except Misquoted as fault:
+            raise misquoted(line + len(line_ends(text[: fault.args[0] + 1], is_last=False)), file) from None
+        if (ends[0] if len(ends) else len(text)) > MOST_LINE_BYTES:
+            cause = ", or opens a quote that is never closed" * (b'"' in text)
+            raise InputError(f"Line {line:,} of {file} is longer than {MOST_LINE_BYTES // MIB} MiB, the limit{cause}.")
+        ends, lines, first = np.r_[0, ends], np.r_[0, lines], 0
+        while first < len(is_row):
+            size = max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH)
+            last = len(is_row) if ends[-1] - ends[first] < 1.5 * size else np.searchsorted(ends, ends[first] + size)
+            if rows := int(np.count_nonzero(is_row[first:last])):
+                part = memoryview(text)[ends[first] : ends[last]]
+                yield Piece(part, offset + int(ends[first]), line + int(lines[first]), rows, bool(rows < last - first))
+            first = int(last)
+        rest, offset, line = text[ends[-1] :], offset + int(ends[-1]), line + int(lines[-1])
+
+
+def misquoted(line: int, file: str) -> InputError:
+    return InputError(
+        f"Line {line:,} of {file} opens a quote that is not closed at the end of a field. "
+        'Close it, and write a quote within quotes as "".'
+    )
+
+
+def _as_array(block: bytes, ends: Offsets) -> pa.Array:
+    offsets = np.r_[0, ends].astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(block)])

@@ -1,0 +1,194 @@
+"""Text files, folders and globs. A quick count of their lines gives chunks that can be read in any order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fitonce.storage.errors import InputError, reading
+from fitonce.storage.location import Location, digest
+from fitonce.storage.parquet_folder import data_files, partition_keys
+from fitonce.storage.schema import Schemas
+from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
+from fitonce.storage.text.file import TextFile
+from fitonce.storage.text.grammar import Format, Grammar, Parser, Passage
+from fitonce.storage.text.lines import Syntax, pieces
+from fitonce.storage.text.options import TextOptions
+from fitonce.storage.text.recognising import format_of, is_blank
+from fitonce.storage.text.spool import Spool
+from fitonce.storage.units import MIB
+
+_PIECE = np.dtype([("offset", "i8"), ("size", "i4"), ("line", "i8"), ("rows", "i4"), ("has_gaps", "?")])
+_CHUNK_BYTES = 32 * MIB
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    """Neighbouring pieces of a file, which are parsed one at a time."""
+
+    source: TextFile
+    syntax: Syntax
+    parser: Parser
+    keys: Mapping[str, pa.Scalar]  # The columns that the file's path holds.
+    pieces: NDArray[np.void]
+    first_row: int
+    rows: int
+    packing: float  # The file's bytes for each of its text's.
+    read_ahead: int = 0
+
+    @property
+    def file(self) -> str:
+        return self.source.path
+
+    @cached_property
+    def memory(self) -> int:
+        parsed = 8 * len(self.parser.types) * int(self.pieces["rows"].max())
+        return self.parser.working_bytes * int(self.pieces["size"].max()) + 2 * parsed
+
+    def is_visible(self) -> bool:
+        return bool(self.source.filesystem.exists(self.file))
+
+    def bounds(self, column: str) -> tuple[Any, Any] | None:
+        value = self.keys[column].as_py() if column in self.keys else None
+        return None if value is None else (value, value)
+
+    def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
+        size, done, parts = even_batch_rows(self.rows, batch_rows), 0, self._parts(meter)
+        held: list[pa.RecordBatch] = []
+        while rows := min(size, self.rows - done):
+            while (surplus := sum(map(len, held)) - rows) < 0:
+                held.append(next(parts))
+            last = held.pop()
+            batch = pa.concat_batches([*held, last[: len(last) - surplus]]) if held else last[:rows]
+            held = [last[len(last) - surplus :]] if surplus else []
+            yield Batch(
+                dict(zip(batch.schema.names, batch.columns, strict=True)), rows, self.file, self.first_row + done
+            )
+            done += rows
+
+    def _parts(self, meter: Meter) -> Iterator[pa.RecordBatch]:
+        for piece in self.pieces:
+            passage, rows = _passage(self.source, self.syntax, piece), int(piece["rows"])
+            meter.bytes_read += round(len(passage.text) * self.packing)
+            columns = self.parser(passage) if self.parser.types else {}
+            if any(len(column) != rows for column in columns.values()):
+                raise _changed(self.file)
+            yield pa.record_batch(columns | {key: pa.repeat(value, rows) for key, value in self.keys.items()})
+
+
+@dataclass
+class _Member:
+    file: TextFile
+    grammar: Grammar
+    keys: dict[str, pa.Scalar]
+
+
+class TextSource:
+    """Every text file at a location, as one table. Their first blocks give the columns, and chunks need the count."""
+
+    def __init__(self, location: Location) -> None:
+        self.name, self._location = location.name, location
+        options = location.text or TextOptions()
+        with reading(self.name):
+            stamps, root = data_files(location), location.root
+        self._members: list[_Member] = []
+        self._names, spool, form = Schemas(), Spool(), None
+        for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), root), strict=True):
+            if path in location.skipped:
+                continue
+            file, head = TextFile(path, stamp.size, location.filesystem, location.is_local, options.encoding).head(
+                spool
+            )
+            if not is_blank(head):
+                form = format_of(head, path, options, form)
+                grammar = form.grammar(head, path)
+                keys = {key: value for key, value in keys.items() if key not in grammar.names}
+                own = [(name, pa.null()) for name in grammar.names]
+                self._names.add(path, pa.schema([*own, *((key, value.type) for key, value in keys.items())]))
+                self._members.append(_Member(file, grammar, keys))
+        if not form:
+            raise InputError(f"{self.name} holds no rows.")
+        self._format: Format = form
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        return self._names.columns
+
+    def fingerprint(self) -> str:
+        with reading(self.name):
+            files = digest(data_files(self._location))
+        return f"{files} {self._location.text.given}" if self._location.text else files
+
+    def kind(self, column: str) -> Kind:
+        of_key = self._names.column(column).dtype
+        return kind_of(self._format.type(column, self._sample) if pa.types.is_null(of_key) else of_key)
+
+    def chunks(self, columns: Sequence[str]) -> list[TextChunk]:
+        for name in columns:
+            self._names.column(name)
+        least = least_chunk_rows(sum(int(index["rows"].sum()) for index in self._indices))
+        chunks = []
+        for member, index in zip(self._members, self._indices, strict=True):
+            if not len(index):
+                continue
+            keys = {name: member.keys[name] for name in columns if name in member.keys}
+            parser = self._format.parser(member.grammar, [name for name in columns if name not in keys], self._sample)
+            packing = member.file.size / int(index[-1]["offset"] + index[-1]["size"]) if member.file.spool else 1.0
+            first_row = 0
+            for run in _runs(index, least):
+                rows = int(run["rows"].sum())
+                chunks.append(
+                    TextChunk(member.file, member.grammar.syntax, parser, keys, run, first_row, rows, packing)
+                )
+                first_row += rows
+        return chunks
+
+    @cached_property
+    def _indices(self) -> list[NDArray[np.void]]:
+        """The pieces of each file."""
+        indices, before = [], 0
+        for member in self._members:
+            found = pieces(member.file.blocks(), member.grammar.syntax, member.grammar.start, member.file.path, before)
+            index = np.fromiter(((each.offset, len(each.text), *each[2:]) for each in found), _PIECE)
+            before += int(index["size"].sum())
+            indices.append(index)
+        return indices
+
+    def _sample(self) -> Iterator[tuple[Grammar, Passage]]:
+        """Every piece once: the first, the last, and then ever halfway between those already taken."""
+        firsts = np.cumsum([0, *map(len, self._indices)])
+        for number in _halving(int(firsts[-1])):
+            position = int(np.searchsorted(firsts, number, "right")) - 1
+            member, piece = self._members[position], self._indices[position][number - firsts[position]]
+            yield member.grammar, _passage(member.file, member.grammar.syntax, piece)
+
+
+def _passage(file: TextFile, syntax: Syntax, piece: np.void) -> Passage:
+    offset, size, line, _, has_gaps = piece.item()
+    if len(text := file.read(offset, offset + size)) != size:
+        raise _changed(file.path)
+    return Passage(text, file.path, line, syntax, bool(has_gaps))
+
+
+def _changed(file: str) -> InputError:
+    return InputError(f"{file} changed while it was read. Run again once nothing writes to it.")
+
+
+def _runs(index: NDArray[np.void], least_rows: int) -> Iterator[NDArray[np.void]]:
+    """Neighbours are joined until they hold enough rows, or bytes."""
+    start = rows = size = 0
+    for position, (more_rows, more_size) in enumerate(zip(index["rows"].tolist(), index["size"].tolist(), strict=True)):
+        rows, size = rows + more_rows, size + more_size
+        if rows >= least_rows or size >= _CHUNK_BYTES or position == len(index) - 1:
+            yield index[start : position + 1]
+            start, rows, size = position + 1, 0, 0
+
+
+def _halving(count: int) -> Iterator[int]:
+    yield from sorted({0, count - 1}) if count else ()
+    for power in reversed(range(count.bit_length())):
+        yield from range(1 << power, count - 1, 2 << power)
