@@ -7,11 +7,13 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fitonce.cluster.machine import usable_cores
 from fitonce.cluster.share import sole_share
 from fitonce.cluster.threads import Threads
 from fitonce.jobs.progress import watching
+from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.scan import Executor, Observer
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.writers import write_table
@@ -71,6 +73,40 @@ class Mixed:
         return columns | {"exposure": exposure, "y": random.poisson(exposure * np.exp(eta)).astype(np.int32)}
 
 
+class Wide:
+    """12 text columns of 5 to 300,000 levels with Zipf frequencies, and a logistic target.
+
+    In half of the rows, a column's level follows from that of the next larger column.
+    """
+
+    arguments = "'y ~ .' --family binomial --l2 11.1"
+    LEVELS = (5, 10, 20, 50, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
+
+    def __init__(self, levels: Sequence[int] = LEVELS) -> None:
+        random = np.random.default_rng(_MODEL_SEED)
+        self._effects = [random.normal(0, 0.3, count) for count in levels]
+        self._shares = [np.cumsum(1 / np.arange(1, count + 1)) for count in levels]
+        self._follows = [self._zipf(random, column, count) for column, count in enumerate(levels[1:])]
+
+    def draw(self, random: np.random.Generator, rows: int) -> dict[str, Any]:
+        return self.draw_with_predictor(random, rows)[0]
+
+    def draw_with_predictor(self, random: np.random.Generator, rows: int) -> tuple[dict[str, Any], Floats]:
+        """The rows, and the true log odds of each."""
+        codes = [self._zipf(random, -1, rows)]
+        for column, follows in reversed(list(enumerate(self._follows))):
+            codes.insert(0, np.where(random.random(rows) < 0.5, follows[codes[0]], self._zipf(random, column, rows)))
+        eta = np.sum([effects[own] for effects, own in zip(self._effects, codes, strict=True)], axis=0) - 1
+        columns = {
+            f"c{j}": pc.binary_join_element_wise("v", pa.array(own).cast(pa.string()), "")
+            for j, own in enumerate(codes)
+        }
+        return columns | {"y": (random.logistic(size=rows) < eta).astype(np.int8)}, eta
+
+    def _zipf(self, random: np.random.Generator, column: int, count: int) -> Indices:
+        return np.searchsorted(self._shares[column], random.random(count) * self._shares[column][-1])
+
+
 class TwoGaussians:
     """Two Gaussian classes in 20 dimensions, labelled −1 and 1, which the best rule confuses in 5% of the rows."""
 
@@ -89,9 +125,10 @@ class TwoGaussians:
         return {f"x{j}": x[j].astype(np.float32) for j in range(20)} | {"y": y}
 
 
-WORKLOADS: dict[str, Callable[[], Dense | Mixed | TwoGaussians]] = {
+WORKLOADS: dict[str, Callable[[], Dense | Mixed | Wide | TwoGaussians]] = {
     "dense": Dense,
     "mixed": Mixed,
+    "wide": Wide,
     "two-gaussians": TwoGaussians,
 }
 
