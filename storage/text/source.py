@@ -124,8 +124,11 @@ class TextSource:
         return f"{files} {self._location.text.given}" if self._location.text else files
 
     def kind(self, column: str) -> Kind:
+        return kind_of(self.dtype(column))
+
+    def dtype(self, column: str) -> pa.DataType:
         of_key = self._names.column(column).dtype
-        return kind_of(self._format.type(column, self._sample) if pa.types.is_null(of_key) else of_key)
+        return self._format.type(column, self._sample) if pa.types.is_null(of_key) else of_key
 
     def chunks(self, columns: Sequence[str]) -> list[TextChunk]:
         for name in columns:
