@@ -1,4 +1,4 @@
-"""What the benchmarks share: their data, a spec run as a fresh process and watched from outside, and verdicts."""
+"""What the benchmarks share: their data, a command run as a fresh process and watched from outside, and verdicts."""
 
 import json
 import os
@@ -35,9 +35,14 @@ def generated(folder: Path, workload: str, rows: int, suffix: str = "") -> str:
 def run_spec(budget: dict, cluster: dict, jobs: list[dict], *flags: str, every: float = 0.02) -> Watched:
     tables = [("[budget]", budget), ("[cluster]", cluster), *(("[[job]]", job) for job in jobs)]
     lines = [line for head, keys in tables for line in (head, *(f"{key} = {json.dumps(keys[key])}" for key in keys))]
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as out:
+    with tempfile.TemporaryDirectory() as folder:
         Path(folder, "spec.toml").write_text("\n".join(lines))
-        command = [*FITONCE, "run", "spec.toml", "--json", "--quiet", *flags]
+        return watched([*FITONCE, "run", "spec.toml", "--json", "--quiet", *flags], folder, every)
+
+
+def watched(command: list[str], folder: str, every: float = 0.02) -> Watched:
+    """Run a command that prints JSON, in this folder."""
+    with tempfile.TemporaryFile() as out:
         process = psutil.Popen(command, cwd=folder, stdout=out, env=os.environ | {"FITONCE_HOME": f"{folder}/home"})
         peak = read = 0
         while process.poll() is None:

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fitonce.cluster.errors import ClusterError
     from fitonce.jobs.api import compare, fit, merge, update
     from fitonce.jobs.comparison import Comparison
+    from fitonce.jobs.converting import Conversion, convert
     from fitonce.jobs.estimators import Classifier as Classifier
     from fitonce.jobs.estimators import Regressor as Regressor
     from fitonce.jobs.queue.api import run, submit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ClusterError",
     "Comparison",
+    "Conversion",
     "Evaluation",
     "InputError",
     "Loss",
@@ -32,6 +34,7 @@ __all__ = [
     "Report",
     "cancel",
     "compare",
+    "convert",
     "fit",
     "generate",
     "load",
@@ -48,6 +51,7 @@ _HOMES = {
     "Classifier": "jobs.estimators",
     "ClusterError": "cluster.errors",
     "Comparison": "jobs.comparison",
+    "Conversion": "jobs.converting",
     "Evaluation": "pipeline.evaluation",
     "InputError": "storage.errors",
     "Loss": "pipeline.families.own",
@@ -57,6 +61,7 @@ _HOMES = {
     "Report": "jobs.report.findings",
     "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
+    "convert": "jobs.converting",
     "fit": "jobs.api",
     "generate": "jobs.workloads",
     "load": "pipeline.model",

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import click
 
 from fitonce.cluster.errors import ClusterError
-from fitonce.jobs.commands import fitting, measuring, models, queue
+from fitonce.jobs.commands import data, fitting, measuring, models, queue
 from fitonce.jobs.exit_status import FAULT, INTERRUPTED
 from fitonce.storage.errors import InputError, printable
 from fitonce.storage.secrets import redacted
 
-COMMANDS = [*fitting.COMMANDS, *models.COMMANDS, *measuring.COMMANDS, *queue.COMMANDS]
+COMMANDS = [*fitting.COMMANDS, *models.COMMANDS, *data.COMMANDS, *measuring.COMMANDS, *queue.COMMANDS]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +14,7 @@ from fitonce.cluster.threads import Threads
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.scan import Executor, Observer
+from fitonce.storage.destination import check_new
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.writers import write_table
 
@@ -139,9 +139,7 @@ def generate(workload: str, out: str | os.PathLike[str], rows: int, *, seed: int
         raise InputError(f"Unknown workload {workload!r}. {suggest(workload, WORKLOADS)}")
     if rows < 1 or seed < 0:
         raise InputError("--rows must be at least 1, and --seed at least 0.")
-    target = Path(out)
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise InputError(f"{out} exists already. Remove it, or choose another name.")
+    check_new(out)
 
     with (
         Threads(min(2, usable_cores())) as threads,

@@ -25,12 +25,15 @@ def check_destination(path: str | os.PathLike[str], inputs: Iterable[str] = ()) 
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a hidden neighbour of `path` to write to, and move it into place if the block ends well."""
+def replacing(path: str | os.PathLike[str], drafts: Path | None = None) -> Iterator[Path]:
+    """Yield a hidden neighbour of `path` to write to, and move it into place if the block ends well.
+
+    It is in the folder `drafts` if one is given, which must be on the same file system.
+    """
     target = Path(path).resolve()
     if not target.is_dir():  # An empty folder may be replaced by a full one. The move refuses any other.
         check_destination(path)
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = (drafts or target.parent) / f".{uuid.uuid4().hex}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield draft

@@ -1,58 +1,87 @@
-"""Writing a table a chunk at a time, atomically."""
+"""Writing a table a chunk at a time, atomically, in the format that its name says."""
 
 import os
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fitonce.storage import parquet_writer, zarr_writer
 from fitonce.storage.atomic import replacing
+from fitonce.storage.errors import InputError
 
-_CHUNKS_PER_FILE = 8
+_UNKNOWN_VALUES = pa.struct([])  # What a pandas column becomes if Arrow cannot hold it.
+_FOREIGN_ENDINGS = (
+    *(".arrow", ".avro", ".feather", ".h5", ".json", ".jsonl", ".libsvm", ".nc", ".npy", ".orc", ".svm", ".txt"),
+    *(".xls", ".xlsx", ".bz2", ".gz", ".lz4", ".xz", ".zip", ".zst"),
+)
 
 
-def write_table(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> None:
-    """Write Zarr if the name ends in .zarr, one Parquet file if in .parquet, else a folder of Parquet files."""
-    suffix = Path(path).suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        write_parquet(path, chunks)
-        return
-    with replacing(path) as draft:
-        if suffix == ".zarr":
-            _write_zarr(draft, chunks)
-            return
-        draft.mkdir()
-        for number, first in enumerate(chunks):
-            _write_row_groups(draft / f"part-{number:05}.parquet", first, islice(chunks, _CHUNKS_PER_FILE - 1))
+@dataclass(frozen=True)
+class Format:
+    name: str
+    refusal: Callable[[pa.Field], str]  # Why it cannot hold a column, if it cannot.
+    write: Callable[[Path, Iterator[pa.Table], pa.Schema], list[str]]  # Returns warnings.
+    is_folder: bool = False
+
+    def check(self, schema: pa.Schema, path: str | os.PathLike[str]) -> None:
+        """Refuse columns now, rather than after a long read."""
+        faults = []
+        for field in schema:
+            if cause := "its values are of no one type" if field.type == _UNKNOWN_VALUES else self.refusal(field):
+                other = "" if parquet_writer.refusal(field) else ", or write Parquet"
+                faults.append(
+                    f"Cannot write column {field.name!r} to {path}: {cause}. Leave it out with --drop{other}."
+                )
+        if faults:
+            raise InputError(*faults)
+
+
+_PARQUET = Format("Parquet", parquet_writer.refusal, parquet_writer.write_file)
+_FOLDER = Format("a Parquet folder", parquet_writer.refusal, parquet_writer.write_folder, is_folder=True)
+_BY_ENDING = {
+    ".parquet": _PARQUET,
+    ".pq": _PARQUET,
+    ".zarr": Format("Zarr", zarr_writer.refusal, zarr_writer.write, is_folder=True),
+}
+
+
+def output_format(path: str | os.PathLike[str]) -> Format:
+    """A name without a format's ending is that of a folder of Parquet files."""
+    name = Path(path).name.lower()
+    if found := next((form for ending, form in _BY_ENDING.items() if name.endswith(ending)), None):
+        return found
+    if name.endswith(_FOREIGN_ENDINGS) or name == "-":
+        raise InputError(f"Cannot write {path}. End its name in .parquet, .zarr, .csv or .tsv, or name a folder.")
+    return _FOLDER
+
+
+def write_table(
+    path: str | os.PathLike[str],
+    chunks: Iterator[pa.Table],
+    schema: pa.Schema | None = None,
+    drafts: Path | None = None,
+) -> list[str]:
+    """There must be at least one chunk. Without a schema, the first gives it. Returns warnings."""
+    return _write(output_format(path), path, chunks, schema, drafts)
 
 
 def write_parquet(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> None:
-    """Write one file, with a row group for each chunk. There must be at least one."""
-    with replacing(path) as draft:
-        _write_row_groups(draft, next(chunks), chunks)
+    """One file, whatever its name."""
+    _write(_PARQUET, path, chunks, None, None)
 
 
-def _write_row_groups(path: Path, first: pa.Table, rest: Iterator[pa.Table]) -> None:
-    with pq.ParquetWriter(path, first.schema, compression="snappy") as writer:
-        for chunk in chain([first], rest):
-            writer.write_table(chunk)
-
-
-def _write_zarr(path: Path, chunks: Iterator[pa.Table]) -> None:
-    import zarr
-
-    group = zarr.create_group(path)
-    arrays = {}
-    for chunk in chunks:
-        for name in chunk.column_names:
-            values = chunk[name].to_numpy()
-            if values.dtype == object:
-                values = values.astype(np.dtypes.StringDType())
-            if name not in arrays:
-                arrays[name] = group.create_array(
-                    name, shape=(0,), chunks=values.shape, dtype=values.dtype, config={"write_empty_chunks": True}
-                )
-            arrays[name].append(values)
+def _write(
+    form: Format,
+    path: str | os.PathLike[str],
+    chunks: Iterator[pa.Table],
+    schema: pa.Schema | None,
+    drafts: Path | None,
+) -> list[str]:
+    with replacing(path, drafts) as draft:
+        if schema is None:
+            first = next(chunks)
+            schema, chunks = first.schema, chain([first], chunks)
+        return form.write(draft, chunks, schema)

@@ -71,8 +71,9 @@ WORKERS = flags(
     flag("--cluster", "local|ADDRESS", "Run on Dask workers: new local processes, or a scheduler's."),
     flag("--workers", "N", "Processes of a local cluster. Default: one for each thread.", kind=int),
 )
+MEMORY = flag("--memory", "SIZE", "Limit on all the job's processes together, such as 1GiB.")
 BUDGET = flags(
-    flag("--memory", "SIZE", "Limit on all the job's processes together, such as 1GiB."),
+    MEMORY,
     flag("--time", "DURATION", "Stop after, say, 10min, with the best model so far."),
     WORKERS,
 )

@@ -1,0 +1,170 @@
+"""A dataset in another format or order, within the memory budget."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from fitonce.cluster.errors import ClusterError
+from fitonce.cluster.pool import Pool
+from fitonce.jobs.budgeting import alone, budget_of
+from fitonce.jobs.options import Options
+from fitonce.jobs.progress import watching
+from fitonce.jobs.shuffling import Flow, Mover, Reading
+from fitonce.pipeline.budget import Budget
+from fitonce.pipeline.scan import Observer
+from fitonce.storage.atomic import check_destination
+from fitonce.storage.destination import check_new, workshop
+from fitonce.storage.errors import InputError, printable
+from fitonce.storage.formats import location_of, open_source
+from fitonce.storage.partitioned import PartitionedSource
+from fitonce.storage.source import open_bytes
+from fitonce.storage.stream import StreamSource
+from fitonce.storage.units import MIB, format_size
+from fitonce.storage.whole_rows import plain_schema, regrouped, row_bytes, stored_schema
+from fitonce.storage.writers import output_format, write_table
+
+_GROUP_BYTES, _MOST_GROUP_ROWS, _LEAST_GROUP_ROWS = 24 * MIB, 1 << 17, 1 << 13
+_LEAST_GROUPS = 16  # So that a fit has chunks for its threads.
+_LEAST_PIECE_BYTES, _GOOD_PIECE_BYTES, _MOST_PIECE_BYTES = 4 * MIB, 12 * MIB, 64 * MIB
+_PIECES_PER_TASK, _PIECES_ON_THE_WAY, _PIECES_AT_THE_WRITER = 3, 4, 2
+_GROUPS_AT_THE_WRITER = 3
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What was written."""
+
+    out: str
+    format: str
+    rows: int
+    columns: list[str]
+    seed: int | None  # Of the shuffle, if there was one.
+    seconds: float
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def summary(self) -> str:
+        order = "" if self.seed is None else f", shuffled with seed {self.seed}"
+        wrote = f"Wrote {self.rows:,} rows of {len(self.columns):,} columns to {self.out} as {self.format}{order}."
+        return "\n".join(map(printable, [wrote, *(f"Warning: {warning}" for warning in self.warnings)]))
+
+
+def convert(
+    data: object,
+    out: str | os.PathLike[str],
+    *,
+    shuffle: bool = False,
+    drop: str | Sequence[str] = (),
+    seed: int = 0,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    cluster: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Conversion:
+    """Write anything that `fit` reads as Parquet, Zarr, CSV or TSV, as the name of `out` says. That must be new.
+
+    With `shuffle` the rows are in a uniformly random order, which depends on their number and the seed alone.
+    """
+    started = time.perf_counter()
+    options = Options(seed=seed, memory=memory, threads=threads, cluster=cluster, workers=workers)
+    form = output_format(out)
+    check_new(out, location_of(data))
+    if not form.is_folder:
+        check_destination(out)
+    source = open_source((batch for batch in data) if isinstance(data, pa.RecordBatchReader) else data)
+    stored = stored_schema(source, [drop] if isinstance(drop, str) else drop)
+    form.check(stored, out)
+    chunks = [] if isinstance(source, StreamSource) else source.chunks(stored.names)
+    if not (chunks or isinstance(source, StreamSource)):
+        raise InputError(f"{source.name} holds no rows.")
+    is_spilled = shuffle or isinstance(source, StreamSource | PartitionedSource)  # Those two find their types late.
+    plan = _plan(budget_of(options), open_bytes(chunks), is_spilled)
+    each = row_bytes(chunks, stored.names) if chunks else 0
+    reading = Reading(plain_schema(stored), each, plan.piece_bytes, int(seed) if shuffle else None)
+    with (
+        workshop(out) as folder,
+        alone(options, chunks, plan.threads) as share,
+        watching("convert", progress) as observer,
+    ):
+        mover = Mover(reading, share.stint(), plan.at_once, observer)
+        if is_spilled:
+            _check_shared(share.pool, folder)
+            flow = mover.spilled(source if isinstance(source, StreamSource) else chunks, str(folder), source.name)
+        else:
+            flow = mover.straight(chunks)
+        schema = pa.schema(
+            [old if plain == new else new for old, plain, new in zip(stored, reading.schema, flow.schema, strict=True)]
+        )
+        form.check(schema, out)
+        observer.pass_began(1 + is_spilled, flow.rows)
+        notes = write_table(out, _groups(flow, observer), schema, folder)
+    warnings = notes + mover.meter.warnings(source.name)
+    seconds = time.perf_counter() - started
+    return Conversion(os.fspath(out), form.name, flow.rows, stored.names, reading.seed, seconds, warnings)
+
+
+class _Plan(NamedTuple):
+    threads: int
+    at_once: int | None
+    piece_bytes: int
+
+
+def _plan(budget: Budget, reader_bytes: int, is_spilled: bool) -> _Plan:
+    """As many tasks as leave each a piece of a good size. The writer starts only when the spilling is over."""
+    writer_bytes = _GROUPS_AT_THE_WRITER * _GROUP_BYTES
+    per_task = _PIECES_PER_TASK + _PIECES_ON_THE_WAY * bool(budget.processes)
+
+    def needs(tasks: int) -> list[tuple[int, int]]:
+        """For each phase: its fixed bytes, and its pieces."""
+        pieces = tasks * per_task + _PIECES_AT_THE_WRITER + _PIECES_ON_THE_WAY * (not budget.has_own_threads)
+        if not is_spilled:
+            return [(writer_bytes + (tasks + 1) * reader_bytes, pieces)]
+        return [(max(tasks, 1) * reader_bytes, max(tasks, 1) * _PIECES_PER_TASK), (writer_bytes, pieces)]
+
+    def piece_bytes(tasks: int) -> int:
+        return min((budget.memory - budget.baseline - fixed) // pieces for fixed, pieces in needs(tasks))
+
+    tasks = budget.threads * budget.has_own_threads
+    while tasks > 1 and piece_bytes(tasks) < _GOOD_PIECE_BYTES:
+        tasks -= 1
+    if piece_bytes(tasks) < _LEAST_PIECE_BYTES:
+        need = budget.baseline + max(fixed + pieces * _LEAST_PIECE_BYTES for fixed, pieces in needs(tasks))
+        raise InputError(
+            f"{'The memory budget is' if budget.is_stated else 'This machine has'} {format_size(budget.memory)}, but "
+            f"this conversion needs {math.ceil(need / MIB)} MiB, of which the loaded libraries take "
+            f"{budget.baseline // MIB} MiB. Raise --memory{', or use fewer workers' * (budget.processes > 1)}."
+        )
+    return _Plan(max(tasks, budget.processes), tasks or None, min(piece_bytes(tasks), _MOST_PIECE_BYTES))
+
+
+def _check_shared(pool: Pool, folder: Path) -> None:
+    for worker, answer in pool.everywhere(os.access, str(folder), os.W_OK).items():
+        if answer is not True:
+            raise ClusterError(
+                f"Worker {worker} cannot write in {folder.parents[1]}. The working files lie beside the output, "
+                "so put that on a file system which all workers share."
+            )
+
+
+def _groups(flow: Flow, observer: Observer) -> Iterator[pa.Table]:
+    """Their size follows from the data alone. The output is not put in place unless every row has come."""
+    rows = min(max(1, _GROUP_BYTES // flow.row_bytes), _MOST_GROUP_ROWS)
+    done, rows = 0, min(rows, max(_LEAST_GROUP_ROWS, -(-flow.rows // _LEAST_GROUPS)))
+    for group in regrouped(flow.tables, rows, 3 * _GROUP_BYTES // 2):
+        done += len(group)
+        yield group
+        del group
+        observer.rows_read(0, done)
+    if done != flow.rows:
+        raise InputError(
+            f"The data gave {done:,} rows where it listed {flow.rows:,}. Run again once nothing writes to it."
+        )

@@ -1,0 +1,234 @@
+"""The rows of a source as tables of bounded size, in their own order or in a random one."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fitonce.pipeline.scan import Executor, Observer
+from fitonce.storage.schema import Schemas
+from fitonce.storage.source import ENDLESS, Chunk, Meter
+from fitonce.storage.spill import KEY, KEY_BITS, Buckets, Run, Scatter, gathered, keyed
+from fitonce.storage.stream import StreamSource
+from fitonce.storage.whole_rows import batch_rows, conformed, plain_table, stream_tables
+
+_BATCHES_PER_PIECE = 8
+_BUCKET_BYTES, _BUCKET_BYTES_PER_COLUMN = 64 << 10, 2 << 10  # In a run. Less costs more than a second scatter.
+_MOST_BITS, _LEAST_BITS = 10, 2
+_FULLNESS = 0.8  # Of a piece, for the average bucket.
+
+
+class Flow(NamedTuple):
+    schema: pa.Schema
+    rows: int
+    row_bytes: int
+    tables: Iterator[pa.Table]
+
+
+class _Stretch(NamedTuple):
+    """Neighbouring chunks."""
+
+    chunks: Sequence[Chunk]
+    first_row: int  # In the whole source.
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What every task is told."""
+
+    schema: pa.Schema
+    row_bytes: int  # 0 for a stream, which cannot be probed.
+    piece_bytes: int  # Of the rows that a task holds.
+    seed: int | None  # With one, the rows are shuffled.
+
+    @property
+    def batch_bytes(self) -> int:
+        return self.piece_bytes // _BATCHES_PER_PIECE
+
+    def tables(self, stretch: _Stretch, meter: Meter) -> Iterator[pa.Table]:
+        for chunk in stretch.chunks:
+            for batch in chunk.read(batch_rows(self.batch_bytes, self.row_bytes), meter):
+                yield plain_table(batch, self.schema.names)
+
+    def with_keys(self, tables: Iterator[pa.Table], first_row: int) -> Iterator[pa.Table]:
+        return tables if self.seed is None else keyed(tables, self.seed, first_row)
+
+
+class _Spill:
+    """What the runs of one scatter hold together."""
+
+    def __init__(self, scatter: Scatter, runs: Iterable[Run]) -> None:
+        self.scatter, self.files = scatter, list[str]()
+        self.rows, self.sizes = np.zeros((2, 1 << scatter.bits), np.int64)
+        self.schemas: dict[pa.Schema, int] = {}  # With the first row that has it.
+        for run in runs:
+            self.schemas.setdefault(run.schema, int(self.rows.sum()))
+            self.files.append(run.file)
+            self.rows += run.rows
+            self.sizes += run.sizes
+
+    def spans(self) -> Iterator[range]:
+        """Neighbouring buckets that fit a piece together, or one alone that does not."""
+        start = size = 0
+        for number, more in enumerate(self.sizes.tolist()):
+            if size and size + more > self.scatter.run_bytes:
+                yield range(start, number)
+                start, size = number, 0
+            start, size = start if size else number, size + more
+        if size:
+            yield range(start, len(self.sizes))
+
+    def must_split(self, span: range) -> bool:
+        has_bits = self.scatter.shared_bits + self.scatter.bits < KEY_BITS
+        return bool(self.sizes[span.start] > self.scatter.run_bytes and self.rows[span.start] > 1 and has_bits)
+
+
+class Mover:
+    """Takes rows from a source, either straight or through working files."""
+
+    def __init__(self, reading: Reading, executor: Executor, at_once: int | None, observer: Observer) -> None:
+        self.meter = Meter()
+        self._reading, self._executor, self._at_once, self._observer = reading, executor, at_once, observer
+
+    def straight(self, chunks: Sequence[Chunk]) -> Flow:
+        rows = sum(chunk.rows for chunk in chunks)
+        return Flow(self._reading.schema, rows, self._reading.row_bytes, self._in_order(chunks))
+
+    def _in_order(self, chunks: Sequence[Chunk]) -> Iterator[pa.Table]:
+        """A chunk that is too large for a task to hand back is read here."""
+        reading, stretches = self._reading, list(self._stretches(chunks))
+        results = self._executor.map(_read, reading, stretches, self._at_once)
+        for stretch in stretches:
+            tables, meter = next(results)
+            if not tables:
+                yield from (conformed(table, reading.schema) for table in reading.tables(stretch, meter))
+            while tables:
+                yield tables.pop(0)
+            self._count(meter)
+
+    def spilled(self, rows: Sequence[Chunk] | StreamSource, folder: str, name: str) -> Flow:
+        """Reads all rows into working files first, so their types may still widen on the way."""
+        reading = self._reading
+        count = ENDLESS if isinstance(rows, StreamSource) else sum(chunk.rows for chunk in rows)
+        bits = 0 if reading.seed is None else self._bits(None if count == ENDLESS else count * self._keyed_row_bytes)
+        scatter = Scatter(folder, reading.piece_bytes, bits)
+        self._observer.pass_began(1, count)
+        spill = _Spill(scatter, self._runs(rows, scatter))
+        schemas = Schemas()
+        schemas.add(f"the start of {name}", reading.schema)
+        for schema, first_row in spill.schemas.items():
+            schemas.add(f"the rows from {first_row + 1:,}", schema)
+        widest = pa.schema([(column, schemas.column(column).dtype) for column in reading.schema.names])
+        if reading.seed is None:
+            files = [Buckets([file], range(1)) for file in spill.files]
+            tables = self._executor.map(_gather, widest, files, self._at_once)
+        else:
+            tables = self._sorted(spill, widest)
+        count = int(spill.rows.sum())
+        keys = (reading.seed is not None) * int(KEY.type.byte_width)
+        return Flow(widest, count, reading.row_bytes or max(1, int(spill.sizes.sum()) // count - keys), tables)
+
+    def _runs(self, rows: Sequence[Chunk] | StreamSource, scatter: Scatter) -> Iterator[Run]:
+        reading, done = self._reading, 0
+        results: Iterator[tuple[Iterable[Run], Meter]]
+        if isinstance(rows, StreamSource):
+            tables = reading.with_keys(stream_tables(rows, reading.schema.names, reading.batch_bytes), 0)
+            results = iter([(scatter.runs(tables), Meter())])
+        else:
+            results = self._executor.map(_scatter, (reading, scatter), list(self._stretches(rows)), self._at_once)
+        for runs, meter in results:
+            self._count(meter)
+            for run in runs:
+                self._observer.rows_read(0, done := done + int(run.rows.sum()))
+                yield run
+
+    def _sorted(self, spill: _Spill, schema: pa.Schema) -> Iterator[pa.Table]:
+        """Bucket by bucket. One that is larger than a piece is scattered again, by further bits."""
+        for must_split, spans in groupby(spill.spans(), spill.must_split):
+            if must_split:
+                for span in spans:
+                    yield from self._sorted(self._split(spill, span), schema)
+            else:
+                items = [Buckets(spill.files, span) for span in spans]
+                yield from self._executor.map(_gather, schema, items, self._at_once)
+        for file in spill.files:
+            os.unlink(file)
+
+    def _split(self, spill: _Spill, span: range) -> _Spill:
+        size, shared = int(spill.sizes[span.start]), spill.scatter.shared_bits + spill.scatter.bits
+        scatter = replace(spill.scatter, bits=min(self._bits(size), KEY_BITS - shared), shared_bits=shared)
+        step = max(1, int(len(spill.files) * _FULLNESS * scatter.run_bytes / size))
+        parts = [Buckets(spill.files[start : start + step], span[:1]) for start in range(0, len(spill.files), step)]
+        return _Spill(scatter, chain.from_iterable(self._executor.map(_scatter_again, scatter, parts, self._at_once)))
+
+    def _bits(self, size: int | None) -> int:
+        """For one of the fewest scatters that cut so many bytes into pieces."""
+        piece = self._reading.piece_bytes
+        least_bucket = max(_BUCKET_BYTES, _BUCKET_BYTES_PER_COLUMN * len(self._reading.schema))
+        most = max(_LEAST_BITS, min(_MOST_BITS, (piece // least_bucket).bit_length() - 1))
+        if size is None:
+            return most
+        needed = max(1, math.ceil(math.log2(size / (_FULLNESS * piece))))
+        return math.ceil(needed / math.ceil(needed / most))
+
+    @property
+    def _keyed_row_bytes(self) -> int:
+        return self._reading.row_bytes + int(KEY.type.byte_width)
+
+    def _stretches(self, chunks: Sequence[Chunk]) -> Iterator[_Stretch]:
+        start = first_row = rows = 0
+        for position, chunk in enumerate(chunks):
+            if rows and (rows + chunk.rows) * self._keyed_row_bytes > self._reading.piece_bytes:
+                yield _Stretch(chunks[start:position], first_row)
+                start, first_row, rows = position, first_row + rows, 0
+            rows += chunk.rows
+        yield _Stretch(chunks[start:], first_row)
+
+    def _count(self, meter: Meter) -> None:
+        self.meter.bytes_read += meter.bytes_read
+        self.meter.absent_chunks += meter.absent_chunks
+
+
+def _read(reading: Reading, stretch: _Stretch) -> tuple[list[pa.Table], Meter]:
+    """No tables, if they are more than a task may hold."""
+    tables, meter, room = list[pa.Table](), Meter(), 2 * reading.piece_bytes
+    if stretch.rows * reading.row_bytes <= room:
+        for table in reading.tables(stretch, meter):
+            tables.append(conformed(table, reading.schema))
+            if (room := room - table.nbytes) < 0:
+                return [], Meter()
+    _release()
+    return tables, meter
+
+
+def _scatter(shared: tuple[Reading, Scatter], stretch: _Stretch) -> tuple[list[Run], Meter]:
+    (reading, scatter), meter = shared, Meter()
+    runs = list(scatter.runs(reading.with_keys(reading.tables(stretch, meter), stretch.first_row)))
+    _release()
+    return runs, meter
+
+
+def _scatter_again(scatter: Scatter, buckets: Buckets) -> list[Run]:
+    runs = list(scatter.runs(buckets.tables()))
+    _release()
+    return runs
+
+
+def _gather(schema: pa.Schema, buckets: Buckets) -> pa.Table:
+    table = gathered(schema, buckets)
+    _release()
+    return table
+
+
+def _release() -> None:
+    """Each thread's heap would else stay as large as it ever was."""
+    pa.default_memory_pool().release_unused()

@@ -1,0 +1,78 @@
+"""Where a new dataset may go, and the hidden folder in which it is made."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from re import fullmatch
+
+import filelock
+from fsspec.utils import glob_translate
+
+from fitonce.storage.atomic import check_destination
+from fitonce.storage.errors import InputError, reading
+from fitonce.storage.location import Location
+
+
+def check_new(out: str | os.PathLike[str], data: Location | None = None) -> None:
+    """Nothing but an empty folder may be there, and it may not become a part of the data that it is made from."""
+    if not os.fspath(out):
+        raise InputError("The path of the output is empty.")
+    target = Path(os.path.realpath(out))
+    try:
+        if data and data.is_local and "://" not in os.fspath(out) and _is_part(target, data):
+            raise InputError(
+                f"Cannot write {out}: it is {data.name}, the input of this command, or would become a part of it. "
+                "Choose a place outside it."
+            )
+        if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+            raise InputError(f"{out} exists already. Remove it, or choose another name.")
+        if not target.is_dir():
+            check_destination(out)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
+
+
+def _is_part(target: Path, data: Location) -> bool:
+    with reading(data.name):
+        files, root = data.files(), data.root
+        tops = data.filesystem.glob(data.path) if data.is_glob else [data.path]
+    places = {*tops, *files}
+    for top in filter(os.path.isdir, tops):  # The folders below it may be links that lead elsewhere.
+        places.update(folder for folder, _, _ in os.walk(top, followlinks=True))
+    if any(target.is_relative_to(os.path.realpath(place)) for place in places):
+        return True
+    if not (data.is_glob and target.is_relative_to(real_root := os.path.realpath(root or "/"))):
+        return False
+    below = target.relative_to(real_root)
+    paths = [below, *below.parents[:-1], *[below / "part-00000.parquet"] * (not target.suffix)]
+    return any(fullmatch(glob_translate(data.path), f"{root}/{path.as_posix()}") for path in paths)
+
+
+@contextmanager
+def workshop(out: str | os.PathLike[str]) -> Iterator[Path]:
+    """A hidden neighbour of `out`, which readers skip. What a killed command left in it is removed first."""
+    target = Path(os.path.realpath(out))
+    folder = target.with_name(f".fitonce-{sha256(os.fsencode(target.name)).hexdigest()[:12]}.partial")
+    lock = filelock.FileLock(folder / "lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        try:
+            for stale in filter(Path.is_dir, list(folder.iterdir())):
+                shutil.rmtree(stale)
+            (own := folder / "work").mkdir()
+            yield own
+        finally:
+            with suppress(OSError):  # Tasks that still run can then add no file to it.
+                (folder / "work").rename(folder / uuid.uuid4().hex)
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.release()
+            shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a file while it is locked.
+    except filelock.Timeout:
+        raise InputError(f"Another command is writing {out}. Wait for it, or choose another name.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error

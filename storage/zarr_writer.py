@@ -1,0 +1,104 @@
+"""A table as a Zarr group, with an array for each column, and two dimensions for a vector."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.source import without_dictionary
+
+_MISSING_TEXT = "<NA>"
+_MOST_NAME_BYTES = 255
+
+
+def refusal(field: pa.Field) -> str:
+    name, dtype, t = field.name, _element_type(field.type), pa.types
+    is_reserved = name.startswith("__") or name == "zarr.json" or not name.strip(".")
+    if is_reserved or set(name) & set("/\\\0") or len(name.encode()) > _MOST_NAME_BYTES:
+        return "its name cannot be that of an array"
+    is_number = t.is_integer(dtype) or t.is_floating(dtype) or t.is_boolean(dtype) or t.is_null(dtype)
+    is_time = t.is_timestamp(dtype) or t.is_date(dtype) or t.is_duration(dtype)
+    return "" if is_number or is_time or _is_text(dtype) else f"Zarr has no type for {field.type}"
+
+
+def write(path: Path, chunks: Iterator[pa.Table], schema: pa.Schema) -> list[str]:
+    import zarr
+
+    group = zarr.create_group(path)
+    columns = [_Array(group, field) for field in schema]
+    for chunk in chunks:
+        for column in columns:
+            column.append(chunk[column.name].combine_chunks())
+        del chunk
+    return [note for column in columns for note in column.finish()]
+
+
+class _Array:
+    """Zarr has no null. Floats take NaN and times NaT; for integers and text, an attribute names what stands for it."""
+
+    def __init__(self, group: Any, field: pa.Field) -> None:
+        self.name, self._group, self._stored = field.name, group, field.type
+        self._dtype, self._array = _element_type(field.type), None
+        self._has_null = self._has_mark = False
+        self._mark: int | str | None = _MISSING_TEXT if _is_text(self._dtype) else None
+        if pa.types.is_integer(self._dtype):
+            limits = np.iinfo(self._dtype.to_pandas_dtype())
+            self._mark = int(limits.min or limits.max)
+
+    def append(self, column: pa.Array) -> None:
+        shape, axes = [len(column)], ["row"]
+        if pa.types.is_fixed_size_list(column.type):
+            width = column.type.list_size
+            shape, axes = [*shape, width], [*axes, f"{self.name}_element"]
+            absent = np.repeat(column.is_null().to_numpy(zero_copy_only=False), width)
+            column = column.values.slice(column.offset * width, len(column) * width)
+            column = column.take(pa.array(np.arange(len(column)), mask=absent)) if absent.any() else column
+        values = self._values(column.cast(self._dtype)).reshape(shape)
+        if self._array is None:
+            self._array = self._group.create_array(
+                self.name,
+                shape=(0, *shape[1:]),
+                chunks=shape,
+                dtype=values.dtype,
+                dimension_names=axes,
+                config={"write_empty_chunks": True},
+            )
+        self._array.append(values)
+
+    def finish(self) -> list[str]:
+        assert self._array is not None
+        if self._has_null and self._mark is not None:
+            self._array.attrs["missing_value"] = self._mark
+        if zone := getattr(self._dtype, "tz", None):
+            self._array.attrs["time_zone"] = zone
+        is_coded = pa.types.is_dictionary(self._stored) and not _is_text(self._dtype)
+        return [f"The categories of {self.name!r} are stored as plain values. Fit them as C({self.name})."] * is_coded
+
+    def _values(self, column: pa.Array) -> NDArray[Any]:
+        self._has_null |= column.null_count > 0
+        if pa.types.is_boolean(column.type) and column.null_count:
+            raise self._refused("Zarr has no missing boolean")
+        if pa.types.is_null(column.type):
+            return np.full(len(column), np.nan)
+        if self._mark is not None:
+            self._has_mark |= column.index(self._mark).as_py() >= 0
+            if self._has_null and self._has_mark:
+                raise self._refused(f"it has both missing values and {self._mark!r}, which would stand for them")
+            column = column.fill_null(self._mark)
+        values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+        return values.astype(np.dtypes.StringDType()) if _is_text(column.type) else values
+
+    def _refused(self, cause: str) -> InputError:
+        return InputError(f"Cannot write column {self.name!r}: {cause}. Write Parquet, or leave it out with --drop.")
+
+
+def _element_type(dtype: pa.DataType) -> pa.DataType:
+    return without_dictionary(dtype.value_type if pa.types.is_fixed_size_list(dtype) else dtype)
+
+
+def _is_text(dtype: pa.DataType) -> bool:
+    return bool(pa.types.is_string(dtype) or pa.types.is_large_string(dtype))
