@@ -2,7 +2,8 @@
 
 import os
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -13,9 +14,11 @@ from fitonce.storage.partitioned import PartitionedSource, is_partitioned
 from fitonce.storage.source import Source
 from fitonce.storage.stream import StreamSource
 from fitonce.storage.table import TableSource
+from fitonce.storage.zipped import ZARR_MARKERS, is_zipped_store
 
 # A format is known by a file in its folder. Readers are imported on demand: Zarr alone takes 0.2 s.
-_READERS_BY_MARKER = dict.fromkeys(("zarr.json", ".zgroup", ".zarray"), "fitonce.storage.zarr_store:ZarrSource")
+_ZARR_READER = "fitonce.storage.zarr_store:ZarrSource"
+_READERS_BY_MARKER = dict.fromkeys(ZARR_MARKERS, _ZARR_READER)
 _PARQUET_READER = "fitonce.storage.parquet:ParquetSource"
 _PARQUET_ENDINGS, _PARQUET_MAGICS = (".parquet", ".pq"), (b"PAR1", b"PARE")
 _TEXT_READER = "fitonce.storage.text.source:TextSource"
@@ -40,12 +43,20 @@ def location_of(data: object) -> Location | None:
     return locate(data) if isinstance(data, str | os.PathLike) and data != "-" else None
 
 
+def knowing_text(data: object, columns: Iterable[str]) -> object:
+    """The same data, in which these columns are text even if all their values here look like numbers."""
+    known = frozenset(columns)
+    return replace(location, known_text=known) if known and (location := location_of(data)) else data
+
+
 def is_store(location: Location) -> bool:
     """Whether its files mean something only together."""
     return bool(_store_reader(location))
 
 
 def _store_reader(location: Location) -> str | None:
+    if is_zipped_store(location):
+        return _ZARR_READER
     return next((reader for marker, reader in _READERS_BY_MARKER.items() if location.holds(marker)), None)
 
 

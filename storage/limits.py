@@ -24,4 +24,5 @@ NESTING = Limit(200, "levels of nesting", "Store it as a column, or group a long
 OPERATIONS = Limit(100_000, "operations", "Store it as a column.")
 TERMS = Limit(100_000, "terms", "Lower its power, or cross fewer columns.")
 PRODUCTS = Limit(1_000_000, "products of terms to work out", "Lower its power, or cross fewer columns.")
+VECTOR_WIDTH = Limit(1_000_000, "values in each row", "Store it with the rows first, or as a sparse column.")
 CROSSED_FACTORS = Limit(12, "categorical factors", "Cross fewer, or store their combination as one column.")

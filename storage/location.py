@@ -33,6 +33,7 @@ class Location:
     path: str
     is_glob: bool
     skipped: frozenset[str] = frozenset()  # Files that a reader leaves unopened.
+    known_text: frozenset[str] = frozenset()  # Columns that a model took as text. It matters where types are guessed.
     text: TextOptions | None = None  # If the user said how to read them.
 
     @property

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.location import Location, digest
-from fitonce.storage.parquet_folder import data_files, partition_keys
+from fitonce.storage.parquet_folder import data_files, outer_keys, partition_keys
 from fitonce.storage.schema import Column, Schemas, extract
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
 
@@ -25,6 +25,7 @@ _READER_BYTES_PER_COLUMN = 3 << 20  # A dictionary, a compressed page and a deco
 _CODE_BYTES, _TEXT_BYTES = 6, 20  # Of a value of text, with its share of a dictionary and without one.
 _VALUES_PER_CALL = 1 << 18
 _SMALL_GROUP_BYTES = 16 << 20
+_INT96_UNIT = "us"  # Of Spark's and Hive's times. In nanoseconds, the usual end date 9999-12-31 would wrap to 1816.
 _LOCAL_BUFFER_BYTES = 1 << 16
 _FOOTER_CACHE_BYTES = 16 << 20
 _REMOTE_FOOTERS_AT_ONCE = 16
@@ -175,6 +176,7 @@ class ParquetChunk:
             read_dictionary=sorted(text.intersection(names)) if is_single else None,
             buffer_size=self.source.buffer_size if self._is_streamed else 0,
             pre_buffer=False,
+            coerce_int96_timestamp_unit=_INT96_UNIT,
             page_checksum_verification=True,
         )
         if self._is_streamed:
@@ -191,6 +193,14 @@ class ParquetChunk:
         ]
         columns = {name: column for part in parts for name, column in zip(part.column_names, part.columns, strict=True)}
         return (pa.table(columns) if columns else parts[0]).combine_chunks()
+
+
+def _arrow_schema(footer: pq.FileMetaData) -> pa.Schema:
+    """As its columns are read."""
+    schema = footer.schema.to_arrow_schema()
+    if "timestamp[ns" not in "".join(map(str, set(schema.types))):
+        return schema
+    return pq.ParquetFile(pa.BufferReader(b""), metadata=footer, coerce_int96_timestamp_unit=_INT96_UNIT).schema_arrow
 
 
 def _number_bytes(dtype: pa.DataType) -> int:
@@ -232,24 +242,25 @@ class ParquetSource:
         self._schemas = Schemas()
         self._groups: dict[_File, list[tuple[int, int]]] = {}  # Each row group's rows and bytes.
         with reading(self.name):
-            stamps, root = data_files(location), location.root
+            stamps, outer = data_files(location), outer_keys(location)
         opening = uuid.uuid4()
         files = [
             _File(path, stamp.size, opening, location.filesystem, location.is_local, keys)
-            for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), root), strict=True)
+            for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True)
             if path not in location.skipped
         ]
         for file, footer in zip(files, _footers(files), strict=True):
             self._add(file, footer, is_only=len(files) == 1)
         if not self._schemas.columns:
             raise InputError(f"{self.name} holds no rows.")
+        self._schemas.unlist(outer.intersection(*(file.keys for file in self._groups)))
 
     def _add(self, file: _File, footer: pq.FileMetaData, is_only: bool) -> None:
         path, keys = file.path, file.keys
         if footer.num_rows == 0 and not is_only:  # Writers guess the types of an empty file.
             return
         with reading(path):
-            schema = footer.schema.to_arrow_schema()
+            schema = _arrow_schema(footer)
         for name in set(keys).intersection(schema.names):
             del keys[name]  # The file's own copy of a key has the writer's type.
         self._schemas.add(path, pa.schema([*schema, *((name, value.type) for name, value in keys.items())]))

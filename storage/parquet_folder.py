@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fitonce.storage.errors import InputError
 from fitonce.storage.location import Location, Stamp
+from fitonce.storage.logged_tables import refuse_logged_table
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _SIDE_SUFFIXES = (
@@ -31,7 +32,7 @@ def data_files(location: Location) -> dict[str, Stamp]:
     files, root = location.files(), location.root
     if list(files) == [location.path]:
         return files
-    _refuse_logged_table(location, list(files))
+    refuse_logged_table(location, files)
     paths = sorted((path for path in files if not _is_side_file(path[len(root) :])), key=_natural)
     if not paths:  # Notes beside other data, but on their own the data.
         texts = (path for path in files if path.lower().endswith(".txt") and not _is_side_file(path[len(root) : -4]))
@@ -41,23 +42,39 @@ def data_files(location: Location) -> dict[str, Stamp]:
     return {path: files[path] for path in paths}
 
 
-def partition_keys(paths: Sequence[str], root: str) -> list[dict[str, pa.Scalar]]:
-    """For each file, its `key=value` folders below the root. A key whose values are all numbers is numeric."""
-    found = [
-        {
-            unquote(key): None if value == _NULL_KEY else unquote(value)
-            for key, equals, value in (folder.partition("=") for folder in path[len(root) :].split("/")[:-1])
-            if key and equals
-        }
-        for path in paths
-    ]
+def partition_keys(paths: Sequence[str], location: Location) -> list[dict[str, pa.Scalar]]:
+    """For each file, its `key=value` folders. A key whose values are all numbers is numeric, unless known as text."""
+    top = len(_table_root(location.root))
+    found = [_keys(path[top:].rpartition("/")[0]) for path in paths]
+    text = location.known_text.union(location.text.text if location.text else ())
     typed: list[dict[str, pa.Scalar]] = [{} for _ in paths]
     for key in dict.fromkeys(key for keys in found for key in keys):
-        values = _as_numbers(pa.array([keys.get(key) for keys in found], pa.string()))
-        for keys, scalars, value in zip(found, typed, values, strict=True):
+        values = pa.array([keys.get(key) for keys in found], pa.string())
+        for keys, scalars, value in zip(found, typed, values if key in text else _as_numbers(values), strict=True):
             if key in keys:
                 scalars[key] = value
     return typed
+
+
+def outer_keys(location: Location) -> set[str]:
+    """Those of the folder that was named and just above it. They are the same in all its rows."""
+    root = location.root
+    return set(_keys(root[len(_table_root(root)) :]))
+
+
+def _table_root(folder: str) -> str:
+    parts = folder.split("/")
+    while len(parts) > 1 and "=" in parts[-1]:
+        parts.pop()
+    return "/".join(parts)
+
+
+def _keys(folders: str) -> dict[str, str | None]:
+    return {
+        unquote(key): None if value == _NULL_KEY else unquote(value)
+        for key, equals, value in (folder.partition("=") for folder in folders.split("/"))
+        if key and equals
+    }
 
 
 def _as_numbers(values: pa.Array) -> pa.Array:
@@ -72,24 +89,6 @@ def _is_side_file(relative: str) -> bool:
     parts = relative.split("/")
     hidden = any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in parts)
     return hidden or parts[-1].lower().endswith(_SIDE_SUFFIXES) or parts[-1] in ("README", "LICENSE")
-
-
-def _refuse_logged_table(location: Location, paths: Sequence[str]) -> None:
-    """A table with a log keeps the files of deleted rows, so reading its folder would count them."""
-    root, filesystem = location.root, location.filesystem
-    table_root = re.sub(r"(/[^/]*=[^/]*)+$", "", root)
-    if filesystem.exists(f"{table_root}/_delta_log") or any("/_delta_log/" in path for path in paths):
-        system = "a Delta Lake"
-    elif any(re.search(r"/metadata/[^/]*metadata\.json", path) for path in paths) or filesystem.glob(
-        f"{table_root.removesuffix('/data')}/metadata/*metadata.json*"
-    ):
-        system = "an Iceberg"
-    else:
-        return
-    raise InputError(
-        f"{location.name} is {system} table, whose Parquet files can hold deleted rows. "
-        "Export the current snapshot to plain Parquet first."
-    )
 
 
 def _natural(path: str) -> list[tuple[str, int, str]]:

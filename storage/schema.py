@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.source import Kind, element_names, is_list, kind_of
+from fitonce.storage.limits import VECTOR_WIDTH
+from fitonce.storage.source import Kind, Unlisted, element_names, is_list, kind_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Column:
     stored: str
     position: int | None
     dtype: pa.DataType
+    narrowest: pa.DataType | None = None  # The shortest floats that it has in any file, if it has longer ones too.
 
     def extract(self, stored: pa.Array) -> pa.Array:
         """This column, out of the stored one."""
@@ -27,16 +29,35 @@ class Column:
             slots = (np.arange(len(stored)) + stored.offset) * stored.type.list_size + self.position
             absent = stored.is_null().to_numpy(zero_copy_only=False) if stored.null_count else None
             stored = stored.values.take(pa.array(slots, mask=absent))
+        if self.narrowest and pa.types.is_floating(stored.type):
+            return _as_written(stored, self.narrowest)
         if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
             return stored
         if pa.types.is_fixed_size_list(self.dtype):
             size = self.dtype.list_size
             values = stored.values.slice(stored.offset * size, len(stored) * size)
-            values = Column(self.name, self.stored, None, self.dtype.value_type).extract(values)
+            values = Column(self.name, self.stored, None, self.dtype.value_type, self.narrowest).extract(values)
             return pa.FixedSizeListArray.from_arrays(values, size, mask=stored.is_null() if stored.null_count else None)
         if kind_of(self.dtype) in (Kind.TOKENS, Kind.SPARSE):
             return _widened_entries(stored, self.dtype)
         return as_float64(stored) if self.dtype == pa.float64() else stored.cast(self.dtype)
+
+
+def _as_written(floats: pa.Array, narrowest: pa.DataType) -> pa.Array:
+    """As float64, with each fraction that the narrowest type holds exactly read as its shortest decimal.
+
+    So 0.1 is one value whether a file has it as float32, as float64, or as a float32 that was widened.
+    """
+    values = floats.to_numpy(zero_copy_only=False).astype(np.float64)
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32 if narrowest == pa.float32() or floats.type != narrowest else np.float16)
+    chosen = (short == values) & (np.floor(values) != values)
+    if short.dtype == np.float16:  # Arrow spells these as it would a float64.
+        distinct, places = np.unique(short[chosen], return_inverse=True)
+        values[chosen] = distinct.astype(str).astype(np.float64)[places]
+    else:
+        values[chosen] = pa.array(short[chosen]).cast(pa.string()).cast(pa.float64()).to_numpy()
+    return pa.array(values, mask=floats.is_null().to_numpy(zero_copy_only=False) if floats.null_count else None)
 
 
 def _widened_entries(stored: pa.Array, dtype: pa.DataType) -> pa.Array:
@@ -72,12 +93,16 @@ class Schemas:
             if field.type in seen:
                 continue
             seen[field.type] = file
-            if pa.types.is_fixed_size_list(field.type):
+            if pa.types.is_fixed_size_list(field.type) and field.type.list_size <= VECTOR_WIDTH.most:
                 self.columns[field.name] = names = element_names(field.name, field.type.list_size)
                 self._stored_as.update({name: (field.name, position) for position, name in enumerate(names)})
             else:
                 self.columns.setdefault(field.name, [field.name])
                 self._stored_as[field.name] = (field.name, None)
+
+    def unlist(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.columns[name] = Unlisted(self.columns[name])
 
     def column(self, name: str) -> Column:
         stored, position = self._stored_as.get(name, (name, None))
@@ -90,18 +115,18 @@ class Schemas:
                 )
             if names.count(stored) > 1:
                 raise InputError(f"{file} has {names.count(stored)} columns named {stored!r}. Rename them.")
-        dtype = _common_type(stored, types)
+        for each, file in types.items():
+            VECTOR_WIDTH.check(getattr(each, "list_size", 0), f"Column {stored!r} in {file}")
+        dtype, elements = _common_type(stored, types), set(map(_element, types))
+        narrowest = next((short for short in (pa.float16(), pa.float32()) if short in elements - {dtype}), None)
         if name not in self._stored_as:  # A whole vector.
             dtype = pa.list_(dtype, len(self.columns[name]))
-        return Column(name, stored, position, dtype)
+        return Column(name, stored, position, dtype, narrowest)
 
 
 def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.DataType:
-    def element(dtype: pa.DataType) -> pa.DataType:
-        return dtype.value_type if pa.types.is_fixed_size_list(dtype) else dtype
-
     def shape(dtype: pa.DataType) -> str:
-        kind = kind_of(element(dtype))
+        kind = kind_of(_element(dtype))
         if kind is Kind.OTHER:  # Arrow's casts between records would drop fields.
             return str(dtype)
         if kind_of(dtype) in (Kind.TOKENS, Kind.SPARSE):
@@ -119,7 +144,11 @@ def _common_type(name: str, files_by_type: Mapping[pa.DataType, str]) -> pa.Data
                 f"Column {name!r} holds {shape(types[0])} in {files_by_type[types[0]]} but {shape(other)} in "
                 f"{files_by_type[other]}. Write it with one type in both."
             )
-    return _widest([element(dtype) for dtype in types])
+    return _widest([_element(dtype) for dtype in types])
+
+
+def _element(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if pa.types.is_fixed_size_list(dtype) else dtype
 
 
 def _key_type(dtype: pa.DataType) -> pa.DataType:
@@ -143,7 +172,10 @@ def _widest(types: Sequence[pa.DataType]) -> pa.DataType:
         is_map = pa.types.is_map(types[0])
         return pa.map_(key, _widest([dtype.item_type for dtype in types])) if is_map else pa.large_list(key)
     stamps = [dtype for dtype in types if pa.types.is_timestamp(dtype)]
-    return pa.timestamp("ns", stamps[0].tz) if stamps else types[0]
+    if not stamps:
+        return types[0]
+    unit = "ns" if any(stamp.unit == "ns" for stamp in stamps) else "us"  # Nanoseconds end in 2262.
+    return pa.timestamp(unit, stamps[0].tz)
 
 
 def extract(columns: Iterable[Column], stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:

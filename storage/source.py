@@ -132,6 +132,10 @@ class Chunk(Protocol):
         """The least and the greatest value that is not missing, if the metadata tells."""
 
 
+class Unlisted(list[str]):
+    """The scalars of a column that is no part of the table as a whole, as `.` means it, but can be named."""
+
+
 class Source(Protocol):
     """A table, known so far by its metadata alone."""
 
@@ -156,6 +160,10 @@ class Source(Protocol):
 
         A vector that is named itself comes whole, as a fixed-size list.
         """
+
+
+def listed_columns(source: Source) -> dict[str, Sequence[str]]:
+    return {stored: scalars for stored, scalars in source.columns.items() if not isinstance(scalars, Unlisted)}
 
 
 def element_names(vector: str, width: int) -> list[str]:

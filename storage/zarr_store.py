@@ -1,4 +1,4 @@
-"""Zarr stores of formats 2 and 3, sharded or not."""
+"""Zarr stores of formats 2 and 3, sharded or not, in folders or zip files."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,12 +16,24 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.inline_loop import can_run_inline, inline_runner
+from fitonce.storage.limits import VECTOR_WIDTH
 from fitonce.storage.location import Location, digest
 from fitonce.storage.setting import Setting
-from fitonce.storage.source import Batch, Kind, Meter, element_names, even_batch_rows, least_chunk_rows
+from fitonce.storage.source import (
+    Batch,
+    Kind,
+    Meter,
+    Unlisted,
+    element_names,
+    even_batch_rows,
+    kind_of,
+    least_chunk_rows,
+)
+from fitonce.storage.zarr_arrays import StoredArray, stored_arrays
+from fitonce.storage.zarr_conventions import Decoding
+from fitonce.storage.zarr_zip import ZippedStore
+from fitonce.storage.zipped import is_zipped_store
 
-_KINDS = dict.fromkeys("biuf", Kind.NUMBER) | dict.fromkeys("OSTU", Kind.TEXT) | {"M": Kind.TIME}
-_PACKING_ATTRIBUTES = {"scale_factor", "add_offset"}
 _TRANSPOSED_ROWS = 1024  # Rows turned at a time, so that the work stays in the cache.
 # Zarr may decode on threads of its own while the reader waits. One at a time stands in for the reader's.
 _one_chunk_at_a_time = Setting(lambda: zarr.config.set({"async.concurrency": 1}))
@@ -43,7 +55,9 @@ class _MeteredStore(WrapperStore[Store]):
         return data
 
 
-def _open_store(location: Location) -> Store:
+def _open_store(location: Location, is_zipped: bool) -> Store:
+    if is_zipped:
+        return ZippedStore(location)
     if location.is_local:
         return LocalStore(location.path, read_only=True)
     return FsspecStore.from_mapper(location.filesystem.get_mapper(location.path), read_only=True)
@@ -55,6 +69,8 @@ class _Selection:
 
     path: str
     metadata: Any
+    decoding: Decoding
+    axis: int  # Of the rows.
     names: tuple[str, ...]
     positions: tuple[int, ...] | None  # None for a 1-D array.
     step: int  # Rows per read: a whole number of the array's own chunks.
@@ -64,20 +80,28 @@ class _Selection:
     def arrays(self, values: NDArray[Any]) -> dict[str, pa.Array]:
         """Of [column, row] data."""
         if self.vector:
-            return {self.vector: pa.FixedSizeListArray.from_arrays(_to_arrow(values.T.ravel()), len(values))}
-        return dict(zip(self.names, map(_to_arrow, values), strict=True))
+            return {self.vector: pa.FixedSizeListArray.from_arrays(self.decoding.column(values.T.ravel()), len(values))}
+        return dict(zip(self.names, map(self.decoding.column, values), strict=True))
 
     def pieces(self, store: Store, start: int, stop: int, run: Callable[[Any], Any]) -> Iterator[NDArray[Any]]:
         """Rows `start` to `stop` as [column, row] arrays, cut only where the array's own chunks end."""
         array: Any = zarr.AsyncArray(self.metadata, StorePath(store, self.path))
         while start < stop:
             rows = slice(start, min(stop, (start // self.step + 1) * self.step))
-            is_whole = self.positions is None or self.positions == tuple(range(array.shape[1]))
-            request = array.getitem(rows) if is_whole else array.oindex.getitem((rows, list(self.positions or ())))
-            values = run(request)
-            yield values[np.newaxis] if self.positions is None else _transposed(values)
-            del values
+            yield self._piece(array, rows, run)
             start = rows.stop
+
+    def _piece(self, array: Any, rows: slice, run: Callable[[Any], Any]) -> NDArray[Any]:
+        if self.positions is None:
+            return np.asarray(run(array.getitem(rows))[np.newaxis])
+        positions = list(self.positions)
+        if array.ndim > 2:
+            values = run(array.getitem(rows))
+            return np.asarray(values.reshape(len(values), -1).T[positions])
+        is_whole = len(positions) == array.shape[1 - self.axis]
+        wanted = (rows, slice(None) if is_whole else positions)[:: -1 if self.axis else 1]
+        values = run(array.getitem(wanted) if is_whole else array.oindex.getitem(wanted))
+        return np.ascontiguousarray(values) if self.axis else _transposed(values)
 
 
 def _transposed(rows: NDArray[Any]) -> NDArray[Any]:
@@ -104,17 +128,12 @@ def _recut(pieces: Iterator[NDArray[Any]], rows: int) -> Iterator[NDArray[Any]]:
         yield np.concatenate(held, axis=1)
 
 
-def _to_arrow(values: NDArray[Any]) -> pa.Array:
-    if values.dtype.kind == "T":
-        return pa.array(values.astype(object), from_pandas=True)
-    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
-
-
 @dataclass(frozen=True)
 class ZarrChunk:
     """A range of rows across the used arrays."""
 
     location: Location
+    is_zipped: bool
     first_row: int
     rows: int
     selections: tuple[_Selection, ...]
@@ -136,14 +155,17 @@ class ZarrChunk:
         return None
 
     def read(self, batch_rows: int, meter: Meter) -> Iterator[Batch]:
-        if self.location.is_local and can_run_inline():  # A remote file system belongs to Zarr's own loop.
+        if (
+            self.location.is_local or self.is_zipped
+        ) and can_run_inline():  # A remote file system belongs to Zarr's own loop.
             with inline_runner() as runner:
                 yield from self._batches(batch_rows, meter, runner.run)
         else:
             yield from self._batches(batch_rows, meter, sync)
 
     def _batches(self, batch_rows: int, meter: Meter, run: Callable[[Any], Any]) -> Iterator[Batch]:
-        store = _MeteredStore(_open_store(self.location), meter)
+        with reading(self.file):
+            store = _MeteredStore(_open_store(self.location, self.is_zipped), meter)
         start, stop = self.first_row, self.first_row + self.rows
         size = even_batch_rows(self.rows, batch_rows)
         streams = [_recut(selection.pieces(store, start, stop, run), size) for selection in self.selections]
@@ -156,21 +178,17 @@ class ZarrChunk:
 
 
 class ZarrSource:
-    """A group's 1-D and 2-D arrays as one table. An array on its own goes by the name `X`."""
+    """A group's arrays as one table. An array on its own goes by the name `X`."""
 
     def __init__(self, location: Location) -> None:
         self.name = location.name
-        self._location = location
+        self._location, self._is_zipped = location, is_zipped_store(location)
         with reading(self.name):
-            root = zarr.open(_open_store(location), mode="r")
-            arrays = {"X": root} if isinstance(root, zarr.Array) else dict(sorted(root.arrays()))
-        self._arrays = {name: array for name, array in arrays.items() if array.ndim in (1, 2)}
+            self._arrays = stored_arrays(_open_store(location, self._is_zipped), self.name)
         if not self._arrays:
-            raise InputError(f"{self.name} holds no 1-D or 2-D array. Name the group that holds the columns.")
-        self.columns: Mapping[str, Sequence[str]] = {
-            name: [name] if array.ndim == 1 else element_names(name, array.shape[1])
-            for name, array in self._arrays.items()
-        }
+            raise InputError(f"{self.name} holds no array. Name the group that holds the columns.")
+        self.columns: Mapping[str, Sequence[str]] = {name: _scalars(name, each) for name, each in self._arrays.items()}
+        self._types: dict[str, pa.DataType | None] = {}
         self._stored_as = {
             scalar: (name, position)
             for name, scalars in self.columns.items()
@@ -182,18 +200,32 @@ class ZarrSource:
             return digest(self._location.files())
 
     def kind(self, column: str) -> Kind:
-        return _KINDS.get(self._arrays[self._stored_as[column][0]].dtype.kind, Kind.OTHER)
+        dtype = self._element_type(self._stored_as[column][0])
+        return Kind.OTHER if dtype is None else kind_of(dtype)
 
     def dtype(self, column: str) -> pa.DataType:
         if column not in self._stored_as:
             return pa.list_(self.dtype(self.columns[column][0]), len(self.columns[column]))
-        stored = self._arrays[self._stored_as[column][0]].dtype
-        if stored.kind in "OT":
-            return pa.string()
-        try:
-            return _to_arrow(np.zeros(0, stored)).type
-        except pa.ArrowException:
-            raise InputError(f"In {self.name}, {column!r} holds {stored}, which cannot be read.") from None
+        name = self._stored_as[column][0]
+        if (dtype := self._element_type(name)) is None:
+            raise InputError(f"In {self.name}, {column!r} holds {self._array(name).array.dtype}, which cannot be read.")
+        return dtype
+
+    def _element_type(self, name: str) -> pa.DataType | None:
+        if name not in self._types:
+            stored = self._array(name)
+            try:
+                found = stored.decoding.column(np.zeros(0, stored.array.dtype)).type
+                self._types[name] = pa.string() if pa.types.is_null(found) else found
+            except (pa.ArrowException, TypeError):
+                self._types[name] = None
+        return self._types[name]
+
+    def _array(self, name: str) -> StoredArray:
+        if isinstance(found := self._arrays[name], InputError):
+            raise found
+        VECTOR_WIDTH.check(found.width, f"In {self.name}, array {name!r}")
+        return found
 
     def chunks(self, columns: Sequence[str]) -> list[ZarrChunk]:
         used: dict[str, dict[int, str]] = {}
@@ -209,37 +241,46 @@ class ZarrSource:
         )
         # Cutting where every array's chunks end reads each once. Where such cuts are far apart, the array
         # with the longest chunks sets them, and a shorter chunk that straddles a cut is read on both sides.
-        heights = [max(1, self._arrays[name].chunks[0]) for name in used]
+        heights = [self._array(name).chunk_rows for name in used]
         unit = math.lcm(*heights) if math.lcm(*heights) <= 16 * max(heights) else max(heights)
         size = unit * max(1, least // unit)
         return [
-            ZarrChunk(self._location, start, min(size, total - start), selections) for start in range(0, total, size)
+            ZarrChunk(self._location, self._is_zipped, start, min(size, total - start), selections)
+            for start in range(0, total, size)
         ]
 
     def _common_length(self, names: Sequence[str]) -> int:
-        length = self._arrays[names[0]].shape[0]
+        length = self._array(names[0]).rows
         for name in names:
-            if self._arrays[name].shape[0] != length:
+            if (rows := self._array(name).rows) != length:
                 raise InputError(
-                    f"In {self.name}, array {names[0]!r} has {length:,} rows but {name!r} has "
-                    f"{self._arrays[name].shape[0]:,}. The arrays of a formula must be equally long."
+                    f"In {self.name}, array {names[0]!r} has {length:,} rows but {name!r} has {rows:,}. "
+                    "The arrays of a formula must be equally long."
                 )
         return length
 
     def _select(self, name: str, scalars: Mapping[int, str], least: int) -> _Selection:
-        array = self._arrays[name]
-        if packing := _PACKING_ATTRIBUTES.intersection(array.attrs):
-            raise InputError(
-                f"In {self.name}, array {name!r} is packed with {' and '.join(sorted(packing))}. Store it unpacked."
-            )
-        positions = tuple(sorted(scalars))
-        height = max(1, array.chunks[0])
-        decoded_columns = 1 if array.ndim == 1 else min(array.shape[1], len(positions) * array.chunks[1])
+        stored, positions = self._array(name), tuple(sorted(scalars))
+        array, height, decoded_columns = stored.array, stored.chunk_rows, stored.width
+        if array.ndim == 2:
+            decoded_columns = min(decoded_columns, len(positions) * array.chunks[1 - stored.axis])
+        is_unpacked = stored.decoding.packing or stored.decoding.clock
         return _Selection(
             path=array.path,
             metadata=array.metadata,
+            decoding=stored.decoding,
+            axis=stored.axis,
             names=tuple(scalars[position] for position in positions),
             positions=None if array.ndim == 1 else positions,
             step=height * max(1, least // height),
-            row_bytes=decoded_columns * array.dtype.itemsize,
+            row_bytes=decoded_columns * array.dtype.itemsize + 8 * len(positions) * bool(is_unpacked),
         )
+
+
+def _scalars(name: str, stored: StoredArray | InputError) -> Sequence[str]:
+    """An array that cannot be read has one, to be refused by."""
+    if isinstance(stored, InputError):
+        return [name]
+    is_vector = stored.array.ndim > 1 and stored.width <= VECTOR_WIDTH.most
+    scalars = element_names(name, stored.width) if is_vector else [name]
+    return scalars if stored.is_listed else Unlisted(scalars)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.location import Location, digest
-from fitonce.storage.parquet_folder import data_files, partition_keys
+from fitonce.storage.parquet_folder import data_files, outer_keys, partition_keys
 from fitonce.storage.schema import Schemas
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
 from fitonce.storage.text.file import TextFile
@@ -94,10 +94,10 @@ class TextSource:
         self.name, self._location = location.name, location
         options = location.text or TextOptions()
         with reading(self.name):
-            stamps, root = data_files(location), location.root
+            stamps, outer = data_files(location), outer_keys(location)
         self._members: list[_Member] = []
         self._names, spool, form = Schemas(), Spool(), None
-        for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), root), strict=True):
+        for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True):
             if path in location.skipped:
                 continue
             file, head = TextFile(path, stamp.size, location.filesystem, location.is_local, options.encoding).head(
@@ -112,6 +112,7 @@ class TextSource:
                 self._members.append(_Member(file, grammar, keys))
         if not form:
             raise InputError(f"{self.name} holds no rows.")
+        self._names.unlist(outer.intersection(*(member.keys for member in self._members)))
         self._format: Format = form
 
     @property

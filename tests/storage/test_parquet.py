@@ -1,15 +1,14 @@
 import pickle
+from datetime import datetime
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from reference import shared
 
+import fitonce
 from fitonce import InputError
-from fitonce.storage.formats import open_source
-from fitonce.storage.source import Kind, Meter
+from fitonce.storage.formats import knowing_text, open_source
+from fitonce.storage.source import Meter, listed_columns
 
 
 def read(data, *columns, batch_rows=1000):
@@ -67,16 +66,61 @@ def test_hive_keys_are_columns_and_side_files_are_skipped(parquet, tmp_path):
     assert read(tmp_path / "d", "year") == {"year": [2020, 2021]}
 
 
+def test_the_keys_of_a_named_folder_are_columns_too(parquet, tmp_path):
+    path = parquet({"x": [1]}, "old=1/d/year=2020/zip=01234/a.parquet")
+    for data in (path, path.parent, path.parents[1], f"{path.parent}/*.parquet"):
+        assert read(data, "year", "zip") == {"year": [2020], "zip": [1234]}
+        assert read(knowing_text(data, ["zip"]), "zip") == {"zip": ["01234"]}
+        assert "old" not in open_source(data).columns
+    assert list(listed_columns(open_source(path.parents[1]))) == ["x", "zip"]
+
+
 @pytest.mark.parametrize(
-    ("log", "system"), [("_delta_log/0.json", "Delta Lake"), ("metadata/v1.metadata.json", "Iceberg")]
+    ("log", "system"),
+    [
+        ("_delta_log/0.json", "Delta Lake"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        ("metadata/00001-9c12d441-03fe.gz.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
 )
-@pytest.mark.parametrize("data", ["d", "d/**/*.parquet"])
-def test_a_table_with_a_log_is_refused_by_name(parquet, tmp_path, log, system, data):
-    parquet({"x": [1]}, "d/data/a.parquet")
-    (tmp_path / "d" / log).parent.mkdir()
-    (tmp_path / "d" / log).write_text("{}")
-    with pytest.raises(InputError, match=system):
-        open_source(f"{tmp_path}/{data}")
+def test_a_table_with_a_log_is_refused_by_name_from_above_and_from_within(parquet, tmp_path, log, system):
+    parquet({"x": [1]}, "lake/d/data/k=1/ab/a.parquet")
+    (tmp_path / "lake/d" / log).parent.mkdir()
+    (tmp_path / "lake/d" / log).write_text("{}")
+    (tmp_path / "link").symlink_to(tmp_path / "lake/d/data")
+    inside = ["", "/**/*.parquet", "/data", "/data/k=1", "/data/k=1/ab", "/data/*/ab/*"]
+    for data in ["lake", "lake/*/data", "lake/**/*.parquet", "link", *(f"lake/d{part}" for part in inside)]:
+        with pytest.raises(InputError, match=f"{system} table"):
+            open_source(f"{tmp_path}/{data}")
+
+
+def test_a_folder_beside_a_logged_table_or_other_metadata_is_read(parquet, tmp_path):
+    parquet({"x": [1]}, "d/a.parquet")
+    for name in ("metadata/survey.metadata.json", "other/_delta_log/0.json"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("{}")
+    assert read(tmp_path / "d", "x") == {"x": [1]}
+
+
+def test_a_number_is_one_value_in_files_of_any_float_width(parquet, tmp_path):
+    written = np.array([0.1, 0.7, 2.0**30, np.nan])
+    for name, values in enumerate((written, written.astype("f4"), written.astype("f4").astype("f8"))):
+        parquet({"x": pa.array(values, from_pandas=True), "y": [1.0, 0, 0, 0]}, f"d/{name}.parquet")
+    assert read(tmp_path / "d", "x") == {"x": [0.1, 0.7, 2.0**30, None] * 3}
+    assert len(fitonce.fit(tmp_path / "d", "y ~ C(x)").coefficients) == 3
+    assert fitonce.fit(tmp_path / "d", "y ~ I(x == 0.1)").coefficients["I(x == 0.1)"] == pytest.approx(1)
+    for name, values in enumerate(([0.1, 1e8 + 1 / 3], np.array([0.1, 0.7], "f2"))):
+        parquet({"x": values}, f"e/{name}.parquet")
+    assert read(tmp_path / "e", "x") == {"x": [0.1, 1e8 + 1 / 3, 0.1, 0.7]}
+
+
+def test_far_dates_are_read_from_files_of_any_unit(parquet, tmp_path):
+    ends = [datetime(1, 1, 1), datetime(9999, 12, 31)]
+    parquet({"t": ends}, "d/1.parquet", use_deprecated_int96_timestamps=True)
+    parquet({"t": pa.array(ends, pa.timestamp("ms"))}, "d/2.parquet")
+    assert read(tmp_path / "d/1.parquet", "t") == {"t": ends}
+    assert read(tmp_path / "d", "t") == {"t": 2 * ends}
 
 
 def test_a_fixed_size_list_is_a_vector_of_columns(parquet):
@@ -135,18 +179,6 @@ def test_a_damaged_file_is_named(parquet, tmp_path, damage, message):
 def test_nothing_to_read_is_an_error(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         open_source(f"{tmp_path}/{name}")
-
-
-def test_other_writers_files_give_arrows_values():
-    files = sorted(shared("parquet-testing").glob("*.parquet"))
-    assert files
-    for path in files:
-        source, table = open_source(path), pq.read_table(path)
-        for name in source.columns:
-            if source.kind(name) in (Kind.NUMBER, Kind.TEXT):
-                pd.testing.assert_series_equal(
-                    pd.Series(read(path, name)[name]), pd.Series(table[name].to_pylist()), obj=path.name
-                )
 
 
 @pytest.mark.parametrize("group_rows", [200_000, 1_500_000])

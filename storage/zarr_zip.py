@@ -1,0 +1,87 @@
+"""A Zarr store in a zip file, on any file system. Zarr's own class takes local ones alone."""
+
+import struct
+import threading
+import zipfile
+from collections.abc import AsyncIterator, Iterable
+
+import cachetools
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+
+from fitonce.storage.location import Location, Stamp
+from fitonce.storage.zipped import store_prefix
+
+_HEADER = struct.Struct("<26xHH")  # Before a member: the lengths of its name and of its extra fields.
+
+
+@cachetools.cached(cachetools.LRUCache(4), lock=threading.Lock())
+def _opened(location: Location, stamp: Stamp) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    """Its directory is parsed once, and not for each chunk. Of members with one name, the last holds."""
+    archive = zipfile.ZipFile(location.filesystem.open(location.path, "rb", cache_type="none"))
+    prefix = store_prefix(archive.namelist()) or ""
+    inside = (member for member in archive.infolist() if member.filename.startswith(prefix) and not member.is_dir())
+    return archive, {member.filename.removeprefix(prefix): member for member in inside}
+
+
+class ZippedStore(Store):
+    supports_writes = supports_deletes = False
+    supports_listing = True
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(read_only=True)
+        self._location = location
+        self._archive, self._members = _opened(location, location.files()[location.path])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ZippedStore) and other._location == self._location
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        if not (member := self._members.get(key)):
+            return None
+        start, stop = _span(byte_range, member.file_size)
+        if byte_range and member.compress_type == zipfile.ZIP_STORED:
+            read, path = self._location.filesystem.cat_file, self._location.path
+            first = member.header_offset + _HEADER.size
+            first += sum(_HEADER.unpack(read(path, member.header_offset, first)))
+            return prototype.buffer.from_bytes(read(path, first + start, first + stop))
+        with self._archive.open(member) as stream:
+            stream.seek(start)
+            return prototype.buffer.from_bytes(stream.read(stop - start))
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
+
+    async def exists(self, key: str) -> bool:
+        return key in self._members
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    async def delete(self, key: str) -> None:
+        self._check_writable()
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        for key in self._members:
+            if key.startswith(prefix):
+                yield key
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        folder = f"{prefix.rstrip('/')}/".lstrip("/")
+        for name in {key[len(folder) :].partition("/")[0] for key in self._members if key.startswith(folder)}:
+            yield name
+
+
+def _span(request: ByteRequest | None, size: int) -> tuple[int, int]:
+    if request is None:
+        return 0, size
+    if isinstance(request, RangeByteRequest):
+        return min(request.start, size), min(request.end, size)
+    return (
+        min(request.offset, size) if isinstance(request, OffsetByteRequest) else max(size - request.suffix, 0)
+    ), size
