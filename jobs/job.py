@@ -23,8 +23,9 @@ from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, choose_sizes, mak
 from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.scan import Observer, OutOfTime, Scan
 from fitonce.pipeline.state_file import Knowledge
+from fitonce.pipeline.text_columns import text_columns
 from fitonce.storage.errors import InputError
-from fitonce.storage.formats import open_source
+from fitonce.storage.formats import knowing_text, open_source
 from fitonce.storage.order import shuffled
 from fitonce.storage.source import Chunk, Source
 from fitonce.storage.stream import StreamChunk
@@ -42,6 +43,7 @@ class Job:
         earlier: Learner | None = None,
     ) -> None:
         """With what a state knows in place of a formula, the job goes on from that state's learner."""
+        data = knowing_text(data, text_columns(earlier.layout)) if earlier else data
         self.source = source = opener(data)
         streaming.limit(source, options)
         if isinstance(formula, Knowledge):

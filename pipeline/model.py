@@ -28,8 +28,10 @@ from fitonce.pipeline.predictor import Scorer, Scoring
 from fitonce.pipeline.record import Record, finite_or_none
 from fitonce.pipeline.significance import Significance
 from fitonce.pipeline.summary import Summary, View, summarise
+from fitonce.pipeline.text_columns import text_columns
 from fitonce.storage.errors import InputError
-from fitonce.storage.formats import open_source
+from fitonce.storage.formats import knowing_text, open_source
+from fitonce.storage.source import Source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,7 +144,7 @@ class Model(Record):
             if self.link == NONLINEAR:
                 raise InputError("A nonlinear model's predictions have no intervals. Leave --interval out.")
             intervals = Intervals.of(self.estimate, self._coding, self._tests.quantile(interval))
-        return Scoring(Scorer(layout, self.theta, family, unseen, intervals, listed(keep)), open_source(data))
+        return Scoring(Scorer(layout, self.theta, family, unseen, intervals, listed(keep)), self._source(data))
 
     def predict(self, data: object, *, unseen: str = "null", offset: bool = True) -> Floats:
         """The mean of each row, in the input's order; for a multinomial model, [row, class].
@@ -164,7 +166,7 @@ class Model(Record):
 
     def examination(self, data: object, by: Names | None = None, where: str | None = None) -> Examination:
         """An evaluation that is checked against the data's columns, and yet to be run."""
-        source, factors = open_source(data), None if by is None else listed(by)
+        source, factors = self._source(data), None if by is None else listed(by)
         return Examination.of(self.layout, self.theta, self.definition(), source, factors, where)
 
     def evaluate(self, data: object, *, by: Names | None = None, where: str | None = None) -> Evaluation:
@@ -191,6 +193,9 @@ class Model(Record):
                 export.write_page(path, self.summary(level, ratios=bool(self.ratio_name), wald=True).html)
             case _:
                 export.write_table(path, self.table(level))
+
+    def _source(self, data: object) -> Source:
+        return open_source(knowing_text(data, text_columns(self.layout)))
 
     @cached_property
     def _coding(self) -> Coding:

@@ -1,0 +1,48 @@
+"""The columns that a fit took as text. Where types are guessed, later data may hold only values that look numeric."""
+
+from collections.abc import Iterator
+
+from fitonce.pipeline.expression import COMPARISONS, Call, Column, Constant, Expression, Transformed
+from fitonce.pipeline.formula import Factor, Formula
+from fitonce.pipeline.layout import Layout
+
+
+def text_columns(fitted: Layout | Formula) -> set[str]:
+    """Only the levels tell what the column of a `C()` held, so a formula alone leaves that out."""
+    formula = fitted.formula if isinstance(fitted, Layout) else fitted
+    found = {name for factor in formula.factors for name in _compared_with_text(factor.expression)}
+    for factor in formula.variables:
+        match factor.expression:
+            case Column(name) if factor.is_categorical and factor.name == name and factor is not formula.clusters:
+                found.add(name)
+            case Transformed("pool", Column(name), (str(), *_)):
+                found.add(name)
+    if isinstance(fitted, Layout):
+        for number, term in enumerate(formula.categorical_terms):
+            for position, factor in enumerate(term.categorical):
+                column = factor.expression
+                if (
+                    isinstance(column, Column)
+                    and column.name not in found
+                    and _has_words(fitted, number, position, factor)
+                ):
+                    found.add(column.name)
+    return found
+
+
+def _has_words(layout: Layout, term: int, position: int, factor: Factor) -> bool:
+    levels = (cell[position] for cell in layout.cells[term])
+    return isinstance(next((level for level in levels if not layout.formula.rank(factor, level)[0]), None), str)
+
+
+def _compared_with_text(expression: Expression) -> Iterator[str]:
+    match expression:
+        case Call(function, (Column(name), Constant(str())) | (Constant(str()), Column(name))) if (
+            function in COMPARISONS
+        ):
+            yield name
+        case Call(_, arguments):
+            for argument in arguments:
+                yield from _compared_with_text(argument)
+        case Transformed(_, argument):
+            yield from _compared_with_text(argument)
