@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from fitonce.pipeline.batch import RULES
-from fitonce.pipeline.encoder import class_name
+from fitonce.pipeline.distinct import spelling
 from fitonce.pipeline.families import chosen_family
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.nonlinear import Nonlinear
@@ -92,7 +92,7 @@ class Options:
         family, (l1, l2) = chosen_family(self.family), (_penalty(getattr(self, name), name) for name in ("l1", "l2"))
         power, dispersion = (None if value is None else float(value) for value in (self.power, self.dispersion))
         errors = "cluster" if self.clusters else _ERRORS[self.errors.lower()]
-        named = tuple(classes if given is None else map(class_name, given))
+        named = tuple(classes if given is None else map(spelling, given))
         return Objective(family, self.link, power, dispersion, named, l1, l2, bool(self.standardize), errors)
 
     @property

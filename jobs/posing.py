@@ -5,7 +5,7 @@ import os
 from fitonce.jobs.options import Options
 from fitonce.pipeline import state_file
 from fitonce.pipeline.binder import Binder
-from fitonce.pipeline.encoder import class_name
+from fitonce.pipeline.distinct import spelling
 from fitonce.pipeline.families.multinomial import Multinomial
 from fitonce.pipeline.formula import Formula, used_columns
 from fitonce.pipeline.formula_parser import parse_formula
@@ -32,7 +32,7 @@ def pose(source: Source, text: str, options: Options) -> tuple[Problem, Objectiv
     elif formula.offset:
         raise InputError("A multinomial model takes no offset: it would add the same to every class.")
     elif not (classes or options.classes):
-        classes = list(map(class_name, binder.glance.classes(formula.response)))
+        classes = list(map(spelling, binder.glance.classes(formula.response)))
         if len(classes) < 2:
             raise InputError(f"{formula.response.name} is {classes[0]!r} in every row, and a model needs two classes.")
     objective = options.objective(classes)
@@ -40,13 +40,15 @@ def pose(source: Source, text: str, options: Options) -> tuple[Problem, Objectiv
 
 
 def problem_on(source: Source, formula: Formula, objective: Objective, glanced_bytes: int = 0) -> Problem:
-    Binder(source).check(formula.factors)
+    (binder := Binder(source)).check(formula.factors)
     columns = used_columns(formula.factors)
     chunks = possible_chunks(source, columns, formula.where)
     pruned = sum(chunk.rows for chunk in source.chunks(columns)) - sum(c.rows for c in chunks) if formula.where else 0
     if not chunks:
         raise NoRows(f"{source.name} holds no rows{' that meet --where' * bool(pruned)}.")
-    return Problem(source.name, chunks, formula, objective.cost(), pruned, glanced_bytes)
+    return Problem(
+        source.name, chunks, formula, objective.cost(), pruned, glanced_bytes, binder.glance.entries(formula)
+    )
 
 
 def _like(given: str | os.PathLike[str] | Model) -> tuple[Formula, list[str]]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fitonce.pipeline import soundness
+from fitonce.pipeline.bags import Bags
 from fitonce.pipeline.baseline import Baseline
 from fitonce.pipeline.batch import BatchState, Pass
 from fitonce.pipeline.batch_task import Sums
@@ -38,7 +39,7 @@ from fitonce.storage.bundle import Bundle
 from fitonce.storage.source import Meter
 
 _OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
-_OF_ROWS = (Design, ClassDesign, Rows, Layout, Quadratic, Expected, Tally, Baseline, HeldRows, Meter)
+_OF_ROWS = (Design, ClassDesign, Bags, Rows, Layout, Quadratic, Expected, Tally, Baseline, HeldRows, Meter)
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}
 
 

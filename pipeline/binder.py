@@ -21,6 +21,8 @@ from fitonce.pipeline.glance import Glance
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.source import Kind, Source
 
+_BAGS = (Kind.TOKENS, Kind.SPARSE)
+
 
 class Binder:
     def __init__(self, source: Source, like: Formula | None = None) -> None:
@@ -52,10 +54,14 @@ class Binder:
             columns = range(transforms.width(expression.function, expression.parameters))
             first = int(not (expression.function == "poly" and expression.parameters[:3] == transforms.RAW))
             return [Factor(f"{name}[{column + first}]", replace(expression, column=column)) for column in columns]
-        return [Factor(name, expression, is_marked or kind is Kind.TEXT, reference)]
+        factor = Factor(name, expression, is_marked or kind in (Kind.TEXT, *_BAGS), reference, kind in _BAGS)
+        factor = replace(factor, is_categorical=True) if factor.is_open else factor
+        if factor.is_open and reference is not None:
+            raise InputError(f"{name} can have no reference level.")
+        return [factor]
 
     def factor(self, name: str, expression: Expression) -> Factor:
-        if len(factors := self.factors(name, expression)) > 1:
+        if len(factors := self.factors(name, expression)) > 1 or factors[0].is_bag:
             raise InputError(f"{name} is several columns, and can only be a term.")
         return factors[0]
 
@@ -68,7 +74,11 @@ class Binder:
     def check(self, factors: Sequence[Factor]) -> None:
         """Whether factors that were bound to other data can be computed from this source."""
         for factor in factors:
-            if self.kind(factor.expression, factor.name) in (Kind.TEXT, Kind.TIME) and not factor.is_categorical:
+            kind = self.kind(factor.expression, factor.name)
+            if kind is not Kind.EMPTY and factor.is_bag != (kind in _BAGS):
+                before = "tokens or sparse vectors" if factor.is_bag else "one value in each row"
+                raise InputError(f"{factor.name} held {before} in the fit, but holds {kind} in {self.source.name}.")
+            if kind in (Kind.TEXT, Kind.TIME) and not factor.is_categorical:
                 raise retyped(factor.name, self.source.name, was_text=False)
 
     def kind(self, expression: Expression, name: str) -> Kind:
@@ -80,9 +90,14 @@ class Binder:
         arguments = (expression.argument,) if isinstance(expression, Transformed) else expression.arguments
         kinds = [self.kind(argument, name) for argument in arguments]
         known, on_column = set(kinds) - {Kind.EMPTY}, isinstance(arguments[0], Column)
-        if function == "pool" or (function == "cut" and known <= {Kind.NUMBER}):
+        has_bag = not known.isdisjoint(_BAGS)
+        if function == "hashed":
+            return kinds[0] if has_bag or (not known and on_column) else Kind.TEXT
+        if (function == "pool" and not has_bag) or (function == "cut" and known <= {Kind.NUMBER}):
             return Kind.TEXT
-        if function in DATE_PARTS:
+        if has_bag:
+            is_right = function == "isna" and on_column
+        elif function in DATE_PARTS:
             is_right = on_column and Kind.NUMBER not in known
         elif function in COMPARISONS:
             has_text = any(isinstance(each, Constant) and isinstance(each.value, str) for each in arguments)

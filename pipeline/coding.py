@@ -8,7 +8,7 @@ for one class, then all for the next.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +49,7 @@ def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
             continue
         cells = next(categorical)
         first: dict[Factor, Level] = {}
-        for position, factor in enumerate(term.categorical):
+        for position, factor in enumerate(term.categorical if cells else ()):
             levels = sorted({cell[position] for cell in cells}, key=partial(formula.rank, factor))
             asked = [level for level in levels if factor.reference in (factor.label(level), str(level))]
             first[factor] = (asked or levels)[0]
@@ -59,7 +59,7 @@ def reported_coding(layout: Layout, is_penalised: bool) -> Coding:
                 ] = None
         for scope in [dict.fromkeys(term.categorical, False)] if is_penalised else _scopes(term, spanned):
             columns += [(name, members, 0.0) for name, members in _group(formula, term, scope, cells, first)]
-            references |= {factor.name: factor.label(first[factor]) for factor in scope if scope[factor]}
+            references |= {factor.name: factor.label(first[factor]) for factor in scope if scope[factor] and cells}
         terms += [term.group] * (len(columns) - len(terms))
     names = [name for name, _, _ in columns]
     if len(set(names)) < len(names):
@@ -80,11 +80,11 @@ def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
     """The fewest groups of coefficients that add to the earlier terms just what this one spans.
 
     A term spans one orthogonal piece for each subset of its categorical factors. Of the new pieces, two that
-    differ by one factor join into one in which that factor keeps all its levels.
+    differ by one factor join into one in which that factor keeps all its levels. An open factor always does.
     """
     scopes: list[Scope] = []
-    for chosen in product((True, False), repeat=len(term.categorical)):
-        scope = {factor: True for factor, is_chosen in zip(term.categorical, chosen, strict=True) if is_chosen}
+    for chosen in product(*([True] if factor.is_open else [True, False] for factor in term.categorical)):
+        scope = {factor: not factor.is_open for factor in compress(term.categorical, chosen)}
         if (piece := frozenset([*term.numeric, *scope])) not in spanned:
             spanned.add(piece)
             scopes.append(scope)

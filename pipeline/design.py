@@ -1,14 +1,16 @@
 """The design matrix of some rows, known to solvers through its products alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fitonce.pipeline import kernels
 from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.bags import Bags
 from fitonce.pipeline.gram import ClassGram, Gram
 
 NO_VALUES = np.empty((0, 0))
@@ -22,6 +24,7 @@ class Design:
     centres: Floats
     codes: Indices  # [term, row]: the one column of each categorical term that is not zero.
     values: Floats  # [term, row]: its entry, or NO_VALUES if all are 1.
+    bags: Bags | None = field(default=None, kw_only=True)
 
     @property
     def rows(self) -> int:
@@ -33,7 +36,7 @@ class Design:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached addresses mean nothing in another process.
-        return _rebuilt, (type(self), *(getattr(self, part.name) for part in fields(self)))
+        return _rebuilt, (type(self), {part.name: getattr(self, part.name) for part in fields(self)})
 
     def times(self, vector: Floats) -> Floats:
         """X·vector."""
@@ -43,13 +46,15 @@ class Design:
         """X·vector and, for each row, Σⱼ scalesⱼ·xⱼ², in one sweep."""
         out = np.empty((2, self.rows))
         kernels.multiply(*self.operands, np.array(vector, np.float64), np.array(scales, np.float64), out)
+        if self.bags:
+            out += self.bags.matrix(len(vector)) @ vector, self.bags.matrix(len(vector), is_squared=True) @ scales
         return out[0], out[1]
 
     def transposed_times(self, vector: Floats, size: int, is_squared: bool = False) -> Floats:
         """Xᵀ·vector, or with each entry of X squared, for a layout of `size` columns."""
         out = np.zeros(size)
         kernels.multiply_transposed(*self.operands, vector, is_squared, out)
-        return out
+        return out + vector @ self.bags.matrix(size, is_squared) if self.bags else out
 
     def gram(self, weights: Floats, size: int, usual: Floats | None = None) -> Floats:
         """Xᵀ·diag(weights)·X. `usual` allows float32, as in Gram."""
@@ -69,6 +74,8 @@ class Design:
                 np.maximum.at(reach, self.codes.ravel(), np.abs(self.values).ravel())
             else:
                 reach[self.codes] = 1
+            if self.bags:
+                np.maximum.at(reach, self.bags.columns, np.abs(self.bags.values))
         return reach
 
     def typical(self, size: int) -> Floats:
@@ -83,6 +90,8 @@ class Design:
             typical[position] = min(typical[position], median(column[::stride] - centre))
         for codes, values in zip(self.codes, self.values, strict=False):
             typical[codes] = np.minimum(typical[codes], median(values[::stride]))
+        if self.bags:
+            typical[self.bags.columns] = self.bags.mean_by_column(np.abs(self.bags.values), size)[self.bags.columns]
         return typical
 
     def mean_squares(self, size: int) -> Floats:
@@ -92,6 +101,8 @@ class Design:
             squares[position] = np.mean(np.square(column - centre))
         for codes, values in zip(self.codes, self.values, strict=False):
             squares[codes] = np.mean(np.square(values))
+        if self.bags:
+            squares[self.bags.columns] = self.bags.mean_by_column(np.square(self.bags.values), size)[self.bags.columns]
         return squares
 
     def by_row(self) -> tuple[Indices, Floats]:
@@ -104,16 +115,37 @@ class Design:
             entries[:, 1:dense] = np.array(self.dense).T - self.centres
         if self.values.size:
             entries[:, dense:] = self.values.T
+        if self.bags:
+            more_columns, more = self.bags.by_row()
+            return np.hstack([columns, more_columns], dtype=np.uint32, casting="unsafe"), np.hstack([entries, more])
         return columns, entries
+
+    @property
+    def extent(self) -> int:
+        """The columns up to the last that has an entry."""
+        return max(1 + len(self.dense), int(self.codes.max(initial=0)) + 1, self.bags.extent if self.bags else 0)
+
+    def cell_matrix(self, columns: int, kind: type = np.float64) -> sparse.csr_array:
+        """X with zeros for the intercept and the numeric columns."""
+        starts = np.arange(self.rows + 1, dtype=np.int32) * np.int32(len(self.codes))
+        values = self.values.T.astype(kind, order="C").ravel() if self.values.size else np.ones(self.codes.size, kind)
+        coded = sparse.csr_array((values, self.codes.T.ravel(), starts), shape=(self.rows, columns))
+        if not self.bags:
+            return coded
+        bagged = self.bags.matrix(columns).astype(kind, copy=False)
+        return coded + bagged if coded.nnz else bagged
 
     def take(self, rows: Indices) -> "Design":
         values = self.values.take(rows, axis=1) if len(self.values) else NO_VALUES
         dense = tuple(column.take(rows) for column in self.dense)
-        return replace(self, dense=dense, codes=self.codes.take(rows, axis=1), values=values)
+        bags = self.bags and self.bags.take(rows)
+        return replace(self, dense=dense, codes=self.codes.take(rows, axis=1), values=values, bags=bags)
 
     def renumbered(self, places: Indices) -> "Design":
         """The same rows in a layout where column j has become places[j]."""
-        return replace(self, codes=places.astype(np.int32)[self.codes])
+        places = places.astype(np.int32, copy=False)
+        bags = self.bags and replace(self.bags, columns=places[self.bags.columns])
+        return replace(self, codes=kernels.translated(self.codes.ravel(), places).reshape(self.codes.shape), bags=bags)
 
     @staticmethod
     def stack(parts: Sequence["Design"]) -> "Design":
@@ -122,6 +154,7 @@ class Design:
             dense=tuple(np.concatenate(columns) for columns in zip(*(part.dense for part in parts), strict=True)),
             codes=np.concatenate([part.codes for part in parts], axis=1),
             values=np.concatenate([part.values for part in parts], axis=1),
+            bags=parts[0].bags and Bags.stack([part.bags for part in parts if part.bags]),
         )
 
 
@@ -133,7 +166,7 @@ class ClassDesign(Design):
 
     @cached_property
     def single(self) -> Design:
-        return Design(self.dense, self.centres, self.codes, self.values)
+        return Design(self.dense, self.centres, self.codes, self.values, bags=self.bags)
 
     def times_and_squares(self, vector: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """[predictor, row], and the mean of a row's sums of squares."""
@@ -160,9 +193,9 @@ class ClassDesign(Design):
         return super().renumbered(places[:: self.width] // self.width)
 
 
-def _rebuilt(kind: type[Design], dense: tuple[Floats, ...], *rest: Any) -> Design:
+def _rebuilt(kind: type[Design], parts: dict[str, Any]) -> Design:
     """Unpickled arrays may be read-only views of a message, for which the kernels would be compiled anew."""
-    return kind(dense, *(np.array(part) if isinstance(part, np.ndarray) else part for part in rest))
+    return kind(**{name: np.array(part) if isinstance(part, np.ndarray) else part for name, part in parts.items()})
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,19 @@
 """From batches of columns to rows that can be fitted, with every check on their values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fitonce.pipeline import kernels, selection
 from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.bags import Bags
 from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.design import NO_VALUES, ClassDesign, Design, Rows
+from fitonce.pipeline.distinct import spelling
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.multinomial import Multinomial
-from fitonce.pipeline.formula import Factor, Level, used_columns
-from fitonce.pipeline.frame import Cell, Frame
+from fitonce.pipeline.formula import Factor, used_columns
+from fitonce.pipeline.frame import Frame
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import InputError, abridge
@@ -21,23 +23,25 @@ _EVENT_WORDS = {"1", "t", "true", "y", "yes"}
 _OTHER_WORDS = {"-1", "0", "f", "false", "n", "no"}
 
 
-def build_design(frame: Frame, layout: Layout, find: Callable[[int, Sequence[Cell]], Indices]) -> Design:
-    """The design of a frame's rows. `find` gives the columns of some cells of a categorical term."""
-    terms = layout.formula.categorical_terms
-    dense = tuple(frame.product(term.numeric) for term in layout.formula.numeric_terms)
-    codes = np.empty((len(terms), frame.rows), np.int32)
-    for position, term in enumerate(terms):
-        local_codes, cells = frame.cells(term.categorical)
-        kernels.translated(local_codes, find(position, cells), codes[position])
+def build_design(frame: Frame, layout: Layout, may_grow: bool) -> Design:
+    """The design of a frame's rows. `may_grow` is as in Layout.find."""
+    formula, entries = layout.formula, list[tuple[Indices, Indices, Floats]]()
+    dense = tuple(frame.product(term.numeric) for term in formula.numeric_terms)
+    codes = np.empty((len(formula.coded_terms), frame.rows), np.int32)
+    unfilled = iter(codes)
+    for position, term in enumerate(formula.categorical_terms):
+        if term.has_bag:
+            spread, rows, values = frame.entries(term)
+            columns = kernels.translated(*layout.find(position, spread, may_grow)) if spread.rows else codes[:0].ravel()
+            entries.append((rows, columns, values))
+        else:
+            kernels.translated(*layout.find(position, frame, may_grow), next(unfilled))
+    terms = formula.coded_terms
     has_values = any(term.numeric for term in terms)
     values = np.array([frame.product(term.numeric) for term in terms], np.float64) if has_values else NO_VALUES
     parts = dense, np.array(layout.centre_on(dense)), codes, values
-    return Design(*parts) if layout.width == 1 else ClassDesign(*parts, layout.width)
-
-
-def class_name(level: Level) -> str:
-    """The same for 2 and 2.0."""
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+    bags = Bags.gathered(frame.rows, entries) if entries else None
+    return Design(*parts, bags=bags) if layout.width == 1 else ClassDesign(*parts, layout.width, bags=bags)
 
 
 class Encoder:
@@ -88,7 +92,7 @@ class Encoder:
         weight = frame.product([factor for factor in roles.values() if factor]).astype(np.float64, copy=False)
         frequency = frame.numbers(formula.frequency).astype(np.float64) if formula.frequency else None
         offset = frame.numbers(formula.offset).astype(np.float64) if formula.offset else np.zeros(frame.rows)
-        design = build_design(frame, self.layout, self.layout.register)
+        design = build_design(frame, self.layout, may_grow=True)
         return frame, Rows(design, target, np.require(weight, requirements="W"), offset, frequency)
 
     def _chosen(self, batch: Batch) -> Batch:
@@ -147,7 +151,7 @@ class Encoder:
 
     def _classes(self, frame: Frame, response: Factor, classes: Sequence[str]) -> Floats:
         codes, cells = frame.cells([response])
-        names = [class_name(level) for (level,) in cells]
+        names = [spelling(level) for (level,) in cells]
         for code in (code for code, name in enumerate(names) if name not in classes):
             raise InputError(
                 f"{response.name} is {names[code]!r} in {frame.place(int((codes == code).argmax()))}, and the model's "

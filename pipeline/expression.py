@@ -82,6 +82,7 @@ OPTIONS = {
     "center": (),
     "cut": ("breaks",),
     "pool": ("share", "top"),
+    "hashed": ("levels",),
 }
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 TRUTHS = (*COMPARISONS, "&", "|", "!")

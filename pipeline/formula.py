@@ -20,6 +20,12 @@ class Factor:
     expression: Expression
     is_categorical: bool = False
     reference: Level | None = None  # The level that was asked to have no coefficient.
+    is_bag: bool = False  # A row has any number of its levels: tokens, or the keys of a sparse vector.
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has no reference level, and a level that the fit never saw adds nothing."""
+        return self.is_bag or self.transform == "hashed"
 
     @property
     def transform(self) -> str:
@@ -58,6 +64,15 @@ class Term:
     def categorical(self) -> tuple[Factor, ...]:
         return tuple(factor for factor in self.factors if factor.is_categorical)
 
+    @cached_property
+    def has_bag(self) -> bool:
+        return any(factor.is_bag for factor in self.factors)
+
+    @property
+    def is_partition(self) -> bool:
+        """Whether each row is 1 in one of its columns, and 0 in the others."""
+        return not (self.numeric or self.has_bag)
+
 
 @dataclass(frozen=True)
 class Holdout:
@@ -94,6 +109,11 @@ class Formula:
         return tuple(term for term in self.terms if term.categorical)
 
     @cached_property
+    def coded_terms(self) -> tuple[Term, ...]:
+        """Those with one cell in each row."""
+        return tuple(term for term in self.categorical_terms if not term.has_bag)
+
+    @cached_property
     def features(self) -> tuple[Factor, ...]:
         """The factors that a prediction needs."""
         factors = [factor for term in self.terms for factor in term.factors]
@@ -124,7 +144,8 @@ class Formula:
             inner = (
                 inner.argument if isinstance(inner, Transformed) and inner.function in transforms.CATEGORICAL else inner
             )
-            return factor.is_categorical and factor in self.features and isinstance(inner, Column)
+            is_plain = factor.is_categorical and not factor.is_bag
+            return is_plain and factor in self.features and isinstance(inner, Column)
 
         strict = [factor for factor in self.variables if not has_levels(factor)]
         return frozenset(used_columns(self.features)) - set(used_columns(strict))

@@ -35,13 +35,14 @@ def factor_to_json(factor: Factor | None) -> dict[str, Any] | None:
     if not factor:
         return None
     stored = {"name": factor.name, "categorical": factor.is_categorical, "expression": _as_list(factor.expression)}
+    stored |= {"bag": True} if factor.is_bag else {}
     return stored if factor.reference is None else stored | {"reference": factor.reference}
 
 
 def _factor(stored: dict[str, Any]) -> Factor:
     match stored["name"], stored["categorical"], stored.get("reference"):
         case str() as name, bool() as is_categorical, None | str() | int() | float() as reference:
-            return Factor(name, _expression(stored["expression"]), is_categorical, reference)
+            return Factor(name, _expression(stored["expression"]), is_categorical, reference, stored.get("bag") is True)
     raise ValueError("its formula holds an unknown factor")
 
 

@@ -101,7 +101,7 @@ def parse_condition(text: str, binder: Binder, option: str) -> Factor:
 def parse_key(text: str, binder: Binder) -> Factor:
     """A column or an expression, whose values only tell rows apart."""
     expression = _expression(text, binder)
-    is_marked = isinstance(expression, Call) and expression.function in ("C", "cut", "pool")
+    is_marked = isinstance(expression, Call) and expression.function in ("C", "cut", "pool", "hashed")
     return binder.factor(text, expression if is_marked else Call("C", (expression,)))
 
 
@@ -197,4 +197,6 @@ def _terms(
     terms = tuple(Term(chosen[::-1]) for columns in choices for chosen in product(*columns))
     if widest := max(terms, key=lambda term: len(term.categorical), default=None):
         CROSSED_FACTORS.check(len(widest.categorical), f"The term {widest.name}")
+    for term in (term for term in terms if sum(factor.is_bag for factor in term.factors) > 1):
+        raise InputError(f"The term {term.name} crosses two columns of tokens or sparse vectors. It may have one.")
     return ["1"] in products, terms

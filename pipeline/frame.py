@@ -1,5 +1,6 @@
 """A batch's complete rows, and the values of a formula's factors on them."""
 
+import copy
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from fitonce.pipeline import dates, kernels, transforms
 from fitonce.pipeline.arrays import Floats, Indices, Mask
+from fitonce.pipeline.distinct import Levels, bucket, crossed, distinct, listed, regrouped, spelled
 from fitonce.pipeline.expression import (
     DATE_PARTS,
     FUNCTIONS,
@@ -26,13 +28,14 @@ from fitonce.pipeline.expression import (
     Transformed,
     columns_of,
 )
-from fitonce.pipeline.formula import MISSING, Factor, Level
+from fitonce.pipeline.formula import MISSING, Factor, Level, Term, used_columns
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.schema import as_float64
 from fitonce.storage.source import Batch, Kind, kind_of
 
 Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
+JOINT = "\x1f"  # Between the levels of a cell, where it is one text.
 _FLOATS = (pa.float32(), pa.float64())
 _WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
 _ARROW_COMPARISONS = {
@@ -136,13 +139,45 @@ class Frame:
     def cells(self, factors: Sequence[Factor]) -> tuple[Indices, list[Cell]]:
         """The combinations of levels that occur, and each row's index into them."""
         codes, levels = self._levels(factors[0])
-        cells: list[Cell] = [(level,) for level in levels]
-        for factor in factors[1:]:
-            more_codes, levels = self._levels(factor)
-            pairs = pa.array(codes.astype(np.int64) * len(levels) + more_codes).dictionary_encode()
-            codes = pairs.indices.to_numpy()
-            cells = [(*cells[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.dictionary.to_pylist()]
+        cells: list[Cell] = [(level,) for level in listed(levels)]
+        for more_codes, levels in map(self._levels, factors[1:]):
+            (codes, first, second), more = crossed(codes, more_codes, len(levels)), listed(levels)
+            cells = [(*cells[cell], more[level]) for cell, level in zip(first.tolist(), second.tolist(), strict=True)]
         return codes, cells
+
+    def spelled_cells(self, factors: Sequence[Factor]) -> tuple[Indices, pa.Array]:
+        """The same, with each as one text."""
+        codes, levels = self._levels(factors[0])
+        cells, joint = spelled(levels), pa.scalar(JOINT, pa.large_string())
+        for more_codes, levels in map(self._levels, factors[1:]):
+            codes, first, second = crossed(codes, more_codes, len(levels))
+            cells = pc.binary_join_element_wise(cells.take(first), spelled(levels).take(second), joint)
+        return codes, cells
+
+    def entries(self, term: Term) -> tuple["Frame", Indices, Floats]:
+        """A frame with a row for each token or entry of the term's bag; and each one's row here, and its value."""
+        (bag,) = (factor for factor in term.factors if factor.is_bag)
+        (name,), spread = columns_of(bag.expression), copy.copy(self)
+        column = self._columns[name]
+        if is_sparse := pa.types.is_map(column.type):
+            column = column.view(pa.list_(column.type.field(0)))
+        elif kind_of(column.type) is not Kind.TOKENS:
+            raise InputError(f"{name} holds neither tokens nor sparse vectors in {self.file}.")
+        rows, flat = np.repeat(np.arange(self.rows), column.value_lengths().to_numpy()), column.flatten()
+        keys, values = flat.flatten() if is_sparse else (flat, None)
+        spread._columns = {
+            other: self._columns[other].take(rows) for other in used_columns(term.factors) if other != name
+        }
+        spread._columns[name], spread._numbers, spread._bases, spread.rows = keys, {}, {}, len(rows)
+        spread.positions = rows if self.positions is None else self.positions[rows]
+        if values is None:
+            if (absent := spread._absent(name)) is not None:
+                spread.drop(absent)
+                rows = rows[~absent]
+            return spread, rows, spread.product(term.numeric)
+        values = as_float64(values).to_numpy(zero_copy_only=False)
+        spread.refuse(~np.isfinite(values), Factor(name, Column(name)), values, "Correct the entry, or leave it out.")
+        return spread, rows, values * spread.product(term.numeric)
 
     def keys(self, factor: Factor) -> NDArray[np.uint64]:
         """A number for each row, which is the same for the same value in any file."""
@@ -151,20 +186,20 @@ class Frame:
         if isinstance(factor.expression, Column) and pa.types.is_integer(self._columns[factor.expression.name].type):
             return np.asarray(self._columns[factor.expression.name].to_numpy().astype(np.uint64))
         codes, levels = self._levels(factor)
-        whole = [int(level) if _is_whole(level) else level for level in levels]
+        whole = [int(level) if _is_whole(level) else level for level in listed(levels)]
         keys = hash_array(np.array(list(map(str, whole)), object), categorize=False)
         if numbers := [position for position, level in enumerate(whole) if isinstance(level, int)]:
             keys[numbers] = np.array([int(whole[position]) % 2**64 for position in numbers], np.uint64)
         return np.asarray(keys[codes])
 
-    def _levels(self, factor: Factor) -> tuple[Indices, list[Level]]:
+    def _levels(self, factor: Factor) -> tuple[Indices, Levels]:
         expression = factor.expression
-        if isinstance(expression, Transformed) and expression.function == "pool":
+        if isinstance(expression, Transformed) and expression.function in ("pool", "hashed"):
             codes, levels = self._levels(Factor(factor.name, expression.argument))
+            if expression.function == "hashed":
+                return regrouped(codes, (bucket(level, int(expression.parameters[0])) for level in listed(levels)))
             own = {*expression.parameters, MISSING}
-            numbers: dict[Level, int] = {}
-            table = [numbers.setdefault(level if level in own else transforms.OTHER, len(numbers)) for level in levels]
-            return kernels.translated(codes, np.array(table)), list(numbers)
+            return regrouped(codes, (level if level in own else transforms.OTHER for level in listed(levels)))
         column = self._columns[expression.name] if isinstance(expression, Column) else None
         if column is None or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
             may_miss = not self._tolerated.isdisjoint(columns_of(expression))
@@ -172,22 +207,11 @@ class Frame:
             self.refuse(np.isinf(values), factor, values, "Correct such values, or make them null.")
             is_truth = isinstance(expression, Call) and expression.function in TRUTHS
             column = pa.array(values != 0 if is_truth else values + 0.0, from_pandas=True)  # The sum turns −0 into 0.
-        if column.null_count and pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        if pa.types.is_null(column.type):
-            return np.zeros(self.rows, np.int32), [MISSING]
-        encoded = column.dictionary_encode(null_encoding="encode") if column.null_count else column.dictionary_encode()
-        codes = encoded.indices.cast(pa.int32()).to_numpy()
-        occurs = np.zeros(len(encoded.dictionary), bool)
-        if not kernels.mark_codes(codes, occurs):
-            raise InputError(f"{factor.name} in {self.file} is damaged: a row points outside its dictionary.")
-        if not occurs.all():
-            codes = kernels.translated(codes, np.cumsum(occurs, dtype=np.int32) - 1)
-        with reading(f"{factor.name} in {self.file}"):
-            plain = _plain(encoded.dictionary.filter(occurs))
-            levels = [MISSING if level is None else level for level in plain.to_pylist()]
+        codes, levels = distinct(column, f"{factor.name} in {self.file}")
         if not isinstance(expression, Column):
-            levels = [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels]
+            levels = [
+                int(level) if isinstance(level, float) and level.is_integer() else level for level in listed(levels)
+            ]
         return codes, levels
 
     def _column_numbers(self, name: str) -> Floats:
@@ -280,13 +304,3 @@ def _are_finite(columns: Sequence[Floats], rows: int) -> Mask:
     found = np.empty(len(columns), bool)
     kernels.are_finite(kernels.addresses(columns), rows, found)
     return found
-
-
-def _plain(levels: pa.Array) -> pa.Array:
-    """Levels as values that JSON can hold."""
-    if pa.types.is_timestamp(levels.type):
-        return pa.array([level and str(level) for level in levels.to_pylist()], pa.string())  # The same in any unit.
-    if levels.type == pa.float32():
-        return levels.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149.
-    is_number = kind_of(levels.type) is Kind.NUMBER and not pa.types.is_decimal(levels.type)
-    return levels if is_number else levels.cast(pa.large_string())

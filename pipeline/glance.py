@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats
-from fitonce.pipeline.formula import Factor, Level, used_columns
+from fitonce.pipeline.formula import Factor, Formula, Level, Term, used_columns
 from fitonce.pipeline.frame import Frame
 from fitonce.pipeline.selection import possible_chunks, selected
 from fitonce.storage.errors import InputError
@@ -17,6 +18,7 @@ from fitonce.storage.stream import StreamSource
 _ROWS = 1 << 20  # Data of no more rows is read whole.
 _LEAST_CHUNKS = 16
 _BATCH_ROWS = 1 << 16
+_FIRST_CHUNKS, _FIRST_ROWS = 2, 1024
 _MOST_CLASSES = 1000
 
 
@@ -40,11 +42,19 @@ class Glance:
             counts.update({level: count for (level,), count in zip(cells, np.bincount(codes).tolist(), strict=True)})
         return counts
 
+    def entries(self, formula: Formula) -> float:
+        """How many a row has in the formula's bags, judged by the first rows of some chunks."""
+        bags = [factor for term in formula.categorical_terms for factor in term.factors if factor.is_bag]
+        most = 0.0
+        for batch in self._first_batches(used_columns(bags), _FIRST_CHUNKS, _FIRST_ROWS) if bags else ():
+            if (frame := Frame(batch)).rows:
+                most = max(most, sum(frame.entries(Term((bag,)))[0].rows for bag in bags) / frame.rows)
+        return most
+
     def zone(self, column: str) -> str:
         """Of a column of times, if it has one."""
-        source = self._source
-        for chunk in [source.preview([column])] if isinstance(source, StreamSource) else source.chunks([column])[:1]:
-            return str(getattr(next(chunk.read(_BATCH_ROWS, Meter())).columns[column].type, "tz", None) or "")
+        for batch in self._first_batches([column], 1, _BATCH_ROWS):
+            return str(getattr(batch.columns[column].type, "tz", None) or "")
         return ""
 
     def classes(self, response: Factor) -> list[Level]:
@@ -55,6 +65,12 @@ class Glance:
             if len(found) > _MOST_CLASSES:
                 raise InputError(f"{response.name} has over {_MOST_CLASSES:,} values, so they are hardly classes.")
         return sorted(found)
+
+    def _first_batches(self, columns: list[str], count: int, rows: int) -> Iterator[Batch]:
+        source = self._source
+        chunks = [source.preview(columns)] if isinstance(source, StreamSource) else source.chunks(columns)
+        for chunk in chunks[:: max(1, -(-len(chunks) // count))]:
+            yield from islice(chunk.read(rows, Meter()), 1)
 
     def _frames(self, factor: Factor, is_whole: bool = False) -> Iterator[Frame]:
         own, is_empty = used_columns([factor]), True

@@ -11,6 +11,8 @@ from fitonce.pipeline.curvature import is_positive_definite
 from fitonce.pipeline.layout import padded
 
 if TYPE_CHECKING:
+    from scipy import sparse
+
     from fitonce.pipeline.design import Design
 
 ALL_ROWS = np.zeros(0, np.int64)
@@ -66,12 +68,22 @@ class Gram:
         if len(codes):
             lines = _aligned((_SHORT_TILE, self._across.shape[1]), np.float64)
             _add_across(columns, centres, codes, values, weights, lines, self._across)
-            self._has_values = bool(len(values))
-            if self._has_values:
-                _add_valued_pairs(codes, values, weights, self._pairs)
-            else:
-                _add_pairs(codes, weights, self._pairs)
+        self._has_values = bool(len(values) or design.bags)
+        if design.bags:
+            self._add_bags(design, design.bags.matrix(size), weights)
+        elif self._has_values:
+            _add_valued_pairs(codes, values, weights, self._pairs)
+        elif len(codes):
+            _add_pairs(codes, weights, self._pairs)
         return self
+
+    def _add_bags(self, design: "Design", bags: "sparse.csr_array", weights: Floats) -> None:
+        """Their products with the dense columns, and all pairs of cells."""
+        cells = design.cell_matrix(len(self._pairs))
+        self._pairs += (cells.T @ cells.multiply(weights[:, np.newaxis] / 2)).toarray()
+        self._across[:, 0] += (weights @ bags)[self._dense_size :]
+        for position, (column, centre) in enumerate(zip(design.dense, design.centres, strict=True), start=1):
+            self._across[:, position] += ((column - centre) * weights @ bags)[self._dense_size :]
 
     def _add_rounded(self, design: "Design", weights: Floats, usual: Floats, chosen: Indices) -> bool:
         """Adds nothing, and says so, if the rows are unlike those that `usual` was found safe for."""
@@ -85,7 +97,7 @@ class Gram:
             return False
         sums *= mean * units
         sums *= units[:, np.newaxis]
-        if len(codes):  # A term's cells add up to the intercept, and the solvers rely on finding that exactly.
+        if len(codes) or design.bags:  # Cells may add up to the intercept, and the solvers must find that exactly.
             sums[:, 0] = design.transposed_times(weights, len(self._pairs))[:width]
         self._dense[:width, :width] += sums
         return True

@@ -144,7 +144,7 @@ def _sparsest(theta: Floats, lasso: Floats, layout: Layout, is_symmetric: bool) 
     for values, strength in zip(by_column[1:], strengths[1:], strict=True) if is_symmetric else ():
         values -= lowest_shift(values, strength)
     for term, cells in zip(layout.formula.categorical_terms, layout.cells, strict=True):
-        if layout.formula.has_intercept and not term.numeric:
+        if layout.formula.has_intercept and term.is_partition:
             columns = list(cells.values())
             shifts = list(map(lowest_shift, by_column[columns].T, strengths[columns].T))
             by_column[columns] -= shifts

@@ -115,11 +115,7 @@ def held_scan(held: HeldRows, formula: Formula) -> Scan:
 
 def usual_factors(layout: Layout) -> list[Factor]:
     """The model's categorical factors, but for those with too many levels to read."""
-    levels: dict[Factor, set[Level]] = {}
-    for term, cells in zip(layout.formula.categorical_terms, layout.cells, strict=True):
-        for position, factor in enumerate(term.categorical):
-            levels.setdefault(factor, set()).update(cell[position] for cell in cells)
-    return [factor for factor in levels if len(levels[factor]) <= _MOST_UNASKED_LEVELS]
+    return [factor for factor in layout.factors_of_few_levels(_MOST_UNASKED_LEVELS) if not factor.is_open]
 
 
 def evaluate(trial: Trial, scan: Scan, name: str) -> Evaluation:
@@ -152,8 +148,9 @@ def _judge(request: tuple[Trial, Pace], task: Task) -> _Sums:
         sums.dropped += encoder.tally.dropped
         if rows is None:
             continue
-        for term, codes in zip(trial.layout.formula.categorical_terms, rows.design.codes, strict=True):
-            sums.unseen += Counter({term.name: int(np.count_nonzero(codes >= trial.layout.columns))})
+        for term, codes in zip(trial.layout.formula.coded_terms, rows.design.codes, strict=True):
+            if not any(factor.is_open for factor in term.factors):
+                sums.unseen += Counter({term.name: int(np.count_nonzero(codes >= trial.layout.columns))})
         with np.errstate(all="ignore"):
             parts = _measure(trial, rows, outputs_of(trial.family, encoder.layout, trial.theta, rows.design), sums)
         if parts is not None:

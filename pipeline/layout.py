@@ -14,8 +14,8 @@ import numpy as np
 
 from fitonce.pipeline.arrays import Floats, Indices, Mask
 from fitonce.pipeline.binder import retyped
-from fitonce.pipeline.formula import Formula, Level
-from fitonce.pipeline.frame import Cell
+from fitonce.pipeline.formula import Factor, Formula, Level
+from fitonce.pipeline.frame import Cell, Frame
 from fitonce.storage.errors import InputError
 
 
@@ -74,11 +74,18 @@ class Layout:
         return free
 
     def indicators(self) -> Mask:
-        """The columns that are 1 in their cell's rows: those of terms without a numeric factor."""
+        """The columns that are 1 in their cell's rows: those of terms without a numeric factor or a bag."""
         chosen = np.zeros(self.columns, bool)
         for term, columns in zip(self.formula.categorical_terms, self.cells, strict=True):
-            chosen[list(columns.values())] = not term.numeric
+            chosen[list(columns.values())] = term.is_partition
         return chosen.repeat(self.width)
+
+    def factors_of_few_levels(self, most: int) -> list[Factor]:
+        levels: dict[Factor, set[Level]] = {}
+        for term, cells in zip(self.formula.categorical_terms, self.cells, strict=True):
+            for position, factor in enumerate(term.categorical):
+                levels.setdefault(factor, set()).update(cell[position] for cell in cells)
+        return [factor for factor in levels if 0 < len(levels[factor]) <= most]
 
     def centre_on(self, dense: Sequence[Floats]) -> Floats:
         """The centres, taken from these columns if there are none yet. Medians leave a constant exactly zero."""
@@ -89,6 +96,20 @@ class Layout:
                     np.quantile(column[:: 1 + len(column) // 512], 0.5, method="lower") for column in dense
                 ]
         return self.centres
+
+    def find(self, term: int, frame: Frame, may_grow: bool) -> tuple[Indices, Indices]:
+        """Each row's code among the cells of a categorical term, and each cell's column.
+
+        A new cell is added, or else gets the column after the last.
+        """
+        codes, cells = frame.cells(self.formula.categorical_terms[term].categorical)
+        if may_grow:
+            return codes, self.register(term, cells)
+        unseen = self.columns
+        columns = np.array([self.cells[term].get(cell, unseen) for cell in cells], np.int32)
+        if columns.max() == unseen:
+            self.check_types(term, cells[int(columns.argmax())], frame.file)
+        return codes, columns
 
     def register(self, term: int, cells: Sequence[Cell]) -> Indices:
         """The columns of these cells of a categorical term, adding those that are new."""

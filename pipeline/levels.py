@@ -54,6 +54,8 @@ def _glances(chunks: Sequence[Chunk]) -> Iterator[tuple[Frame, int]]:
 
 def _cell_counts(frame: Frame, term: Term) -> dict[Cell, int]:
     with suppress(InputError):  # The pass reports a bad value, unless it drops that row.
+        if frame.rows and term.has_bag:
+            frame = frame.entries(Term(term.categorical))[0]
         if frame.rows:
             codes, cells = frame.cells(term.categorical)
             return dict(zip(cells, np.bincount(codes).tolist(), strict=True))

@@ -91,7 +91,7 @@ def _layout_from_json(stored: dict[str, Any], formula: Formula, classes: tuple[s
     for term, cells in zip(formula.categorical_terms, stored["cells"], strict=True):
         layout.cells.append({tuple(cell): len(theta) + position for position, (cell, _) in enumerate(cells)})
         theta += [value for _, value in cells]
-        soundness.require(cells, f"levels of {term.name}")
+        soundness.require(cells or term.has_bag, f"levels of {term.name}")
     soundness.require((len(theta), np.size(theta)) == (layout.columns, layout.size), "coefficients")
     soundness.check_layout(layout)
     return layout, np.array(theta, np.float64).ravel()

@@ -44,7 +44,10 @@ def tuned(solve: Solve, cost: Cost, path: Path) -> Solution:
         last = solve(path.cost(last.cost if last and last.cost else cost, value), last)
         held = held or _held_rows(last, cost)
         inference, fitted = infer(last, cost), last.cost or cost
-        estimate, size = inference.estimate, max(last.layout.size, *(_reach(rows, last) for rows in held))
+        estimate, size = (
+            inference.estimate,
+            max(last.layout.size, *(rows.design.extent * last.layout.width for rows in held)),
+        )
         theta = padded(inference.theta, size)
         # Deviances under two values of α cannot be compared, so all are taken with the pass's.
         losses = [cost.family.weighted_terms(rows.target, rows.predictor(theta), rows.weight).loss for rows in held]
@@ -64,10 +67,6 @@ def tuned(solve: Solve, cost: Cost, path: Path) -> Solution:
         )
     assert best
     return replace(best, path=steps)
-
-
-def _reach(rows: Rows, solution: Solution) -> int:
-    return (int(rows.design.codes.max(initial=0)) + 1) * solution.layout.width
 
 
 def _suggested(name: str, first: Solution) -> list[float]:

@@ -49,6 +49,7 @@ class _Copies(NamedTuple):
 
 
 _WORKING_BYTES = 160  # For each row being fitted: predictors, terms and priorities.
+ENTRY_BYTES = 72  # For each token or sparse entry, while it is coded and multiplied.
 _SAMPLES = _Copies(3, 3)  # Up to three samples' worth is pooled, and then joined.
 _MATRICES = _Copies(6, 2)  # Of coefficients by coefficients, at the coordinator during a pass.
 _MATRICES_PER_TASK = _Copies(5, 3)
@@ -167,13 +168,13 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     """The budget only sets the default of `keep_rows`."""
     formula, rows = problem.formula, problem.rows
     is_sampled = is_online and problem.cost.keeps_rows
-    row_bytes = _row_bytes(formula, problem.cost)
+    row_bytes = _row_bytes(formula, problem.cost, problem.entries)
     held = min(HELD_BYTES, rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
     if keep_rows is None:
         # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
         share = 48 if formula.categorical_terms else 32
         affordable = (budget.memory - budget.baseline - 5 * held) // share if budget.is_stated else math.inf
-        keep_rows = usual_keep_rows(formula, problem.cost, affordable)
+        keep_rows = usual_keep_rows(formula, problem.cost, affordable, problem.entries)
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
     code_bytes = 12 if any(term.numeric for term in formula.categorical_terms) else 4
@@ -188,6 +189,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
             1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(1, *(chunk.memory for chunk in problem.chunks)))
         )
     block_bytes = min(block_rows, rows) * (8 * len(used_columns(formula.factors)) + row_bytes // 2 + _WORKING_BYTES)
+    block_bytes += int(min(block_rows, rows) * problem.entries * ENTRY_BYTES)
     cuts = Cuts(
         block_rows=block_rows,
         task_rows=min(max(4 * _MOST_BLOCK_ROWS, rows // _MOST_TASKS), rows // 32),
@@ -206,15 +208,16 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     return Sizes(keep_rows, cuts, footprint)
 
 
-def usual_keep_rows(formula: Formula, cost: Cost, most_bytes: float = math.inf) -> int:
-    row_bytes = _row_bytes(formula, cost)
+def usual_keep_rows(formula: Formula, cost: Cost, most_bytes: float = math.inf, entries: float = 0.0) -> int:
+    row_bytes = _row_bytes(formula, cost, entries)
     wanted = min(max(_SAMPLE_BYTES, _KEPT_PER_COLUMN * len(formula.numeric_terms) * row_bytes), 4 * _SAMPLE_BYTES)
     return max(_LEAST_DEFAULT_KEEP_ROWS, int(min(wanted, most_bytes)) // (row_bytes + _WORKING_BYTES // 4))
 
 
-def _row_bytes(formula: Formula, cost: Cost) -> int:
+def _row_bytes(formula: Formula, cost: Cost, entries: float) -> int:
     """Several predictors make a row's curvature a matrix, which is held in a few copies."""
-    return 8 * (len(formula.numeric_terms) + 2 * len(formula.categorical_terms) + 6 + 3 * (cost.family.width**2 - 1))
+    cells = len(formula.categorical_terms) + math.ceil(entries)
+    return 8 * (len(formula.numeric_terms) + 2 * cells + 6 + 3 * (cost.family.width**2 - 1))
 
 
 def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:

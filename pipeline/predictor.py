@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fitonce.pipeline.arrays import Floats, Indices
+from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.binder import Binder
 from fitonce.pipeline.design import Design
 from fitonce.pipeline.encoder import build_design
@@ -16,7 +16,7 @@ from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.families.glm import Glm
 from fitonce.pipeline.families.multinomial import Multinomial
 from fitonce.pipeline.formula import used_columns
-from fitonce.pipeline.frame import Cell, Frame
+from fitonce.pipeline.frame import Frame
 from fitonce.pipeline.gauss_newton.tangent import outputs_of
 from fitonce.pipeline.intervals import Intervals
 from fitonce.pipeline.layout import Layout
@@ -60,9 +60,11 @@ class Scorer:
         values = np.full((len(self.names), batch.rows), np.nan)
         impossible = np.zeros(0, bool)
         if frame.rows:
-            design = self._design(frame, unseen)
+            design = build_design(frame, self.layout, may_grow=False)
+            is_unknown = self._count_unseen(frame, design, unseen) & (self.policy == "null")
             with np.errstate(all="ignore"):
                 eta = self._predictor(frame, design)
+                eta[..., is_unknown] = np.nan
                 ends = self.intervals.ends(self.family, design, eta) if self.intervals else ()
                 found = np.vstack([self.family.mean(eta), *ends])
                 if isinstance(self.family, Glm):
@@ -72,18 +74,12 @@ class Scorer:
         columns |= {name: pa.array(row, from_pandas=True) for name, row in zip(self.names, values, strict=True)}
         return Scored(pa.table(columns), batch.rows - frame.rows, int(impossible.sum()), unseen)
 
-    def _design(self, frame: Frame, unseen: Counter[str]) -> Design:
-        layout, unseen_column = self.layout, self.layout.columns
-
-        def find(term: int, cells: Sequence[Cell]) -> Indices:
-            columns = np.array([layout.cells[term].get(cell, unseen_column) for cell in cells], np.int32)
-            if columns.max() == unseen_column:
-                layout.check_types(term, cells[int(columns.argmax())], frame.file)
-            return columns
-
-        design = build_design(frame, layout, find)
-        for term, codes in zip(layout.formula.categorical_terms, design.codes, strict=True):
-            if (is_unseen := codes == unseen_column).any():
+    def _count_unseen(self, frame: Frame, design: Design, unseen: Counter[str]) -> Mask:
+        """Returns the rows that have such a level. New tokens and hashed levels are none."""
+        layout, found = self.layout, np.zeros(frame.rows, bool)
+        for term, codes in zip(layout.formula.coded_terms, design.codes, strict=True):
+            if (is_unseen := codes == layout.columns).any() and not any(factor.is_open for factor in term.factors):
+                found |= is_unseen
                 unseen[term.name] += int(is_unseen.sum())
                 if self.policy == "error":
                     row, (local_codes, cells) = int(is_unseen.argmax()), frame.cells(term.categorical)
@@ -91,12 +87,12 @@ class Scorer:
                         f"{term.name} is {':'.join(map(repr, cells[local_codes[row]]))} in {frame.place(row)}, a level "
                         "that the model never saw. Pass --unseen null or --unseen reference to go on."
                     )
-        return design
+        return found
 
     def _predictor(self, frame: Frame, design: Design) -> Floats:
         formula = self.layout.formula
         if formula.categorical_terms:
-            eta = design.times(np.append(self.theta, [np.nan if self.policy == "null" else 0.0] * self.layout.width))
+            eta = design.times(np.append(self.theta, np.zeros(self.layout.width)))
         else:
             eta = outputs_of(self.family, self.layout, self.theta, design)
         if formula.offset:

@@ -28,6 +28,7 @@ class Problem:
     cost: Cost
     pruned_rows: int = 0  # Of the chunks that the condition ruled out unread.
     glanced_bytes: int = 0  # Read before the pass.
+    entries: float = 0.0  # That a row has in its bags, on average.
 
     @cached_property
     def rows(self) -> int:

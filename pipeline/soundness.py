@@ -62,6 +62,9 @@ def check_rows(rows: Rows, layout: Layout) -> None:
         _is_array(codes, (len(codes), *shape), "i") and (not len(values) or _is_array(values, codes.shape)), "codes"
     )
     require(not codes.size or 0 <= codes.min() <= codes.max() < layout.columns, "codes")
+    if design.bags:
+        require(len(design.bags.starts) == len(rows) + 1, "sparse entries")
+        design.bags.matrix(layout.columns).check_format(full_check=True)
 
 
 def _is_array(value: object, shape: tuple[int, ...], kind: str = "f") -> bool:

@@ -12,10 +12,11 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats
 from fitonce.storage.errors import InputError
 
-CATEGORICAL = ("cut", "pool")
+CATEGORICAL = ("cut", "pool", "hashed")
 BASES = ("poly", "bs", "ns")  # They give several columns, numbered from 1.
 RAW = (0.0, 0.0, 1.0)  # A degree of a raw polynomial, whose columns formulaic numbers from 0.
 OTHER = "(other)"  # The level of those that were pooled.
+_MOST_BUCKETS = 1 << 30
 _MOST_COLUMNS = 1000
 _HIGHEST_DEGREE, _HIGHEST_SPLINE_DEGREE = 30, 10
 
@@ -27,6 +28,8 @@ def learn(function: str, options: Options, values: Values) -> tuple[float, ...]:
     """The parameters of any transform but `pool`."""
     if function == "poly":
         return _polynomial(options, values)
+    if function == "hashed":
+        return (float(_whole(options, "levels", 0, _MOST_BUCKETS)),)
     if function == "cut":
         return _breaks(options.get("breaks", 10.0), values)
     if function in ("bs", "ns"):
@@ -58,6 +61,8 @@ def are_parameters(function: str, stored: Sequence[Any]) -> bool:
         return all(isinstance(level, str | int | float) for level in stored)
     if not all(isinstance(number, int | float) for number in stored):
         return False
+    if function == "hashed":
+        return len(stored) == 1 and 1 <= stored[0] <= _MOST_BUCKETS
     if function == "poly":
         return len(stored) in range(3, 3 * _HIGHEST_DEGREE + 1, 3)
     if function in ("bs", "ns"):

@@ -16,7 +16,7 @@ _DELICATE = (1e-13, 1e-3)  # Singular values, as shares of the largest. Below th
 
 def is_possible(design: Design, size: int) -> bool:
     """Columns of float32 have no digits that XᵀX would lose."""
-    return size <= _MOST_COLUMNS and all(column.dtype == np.float64 for column in design.dense)
+    return size <= _MOST_COLUMNS and not design.bags and all(column.dtype == np.float64 for column in design.dense)
 
 
 def is_delicate(design: Design) -> bool:
