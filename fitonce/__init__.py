@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fitonce.pipeline.families.own import Loss
     from fitonce.pipeline.model import Model, load
     from fitonce.storage.errors import InputError
+    from fitonce.storage.text.options import Text
 
 # The estimators are left out, since `import *` would then need scikit-learn.
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Model",
     "Nonlinear",
     "Report",
+    "Text",
     "cancel",
     "compare",
     "convert",
@@ -59,6 +61,7 @@ _HOMES = {
     "Nonlinear": "pipeline.families.nonlinear",
     "Regressor": "jobs.estimators",
     "Report": "jobs.report.findings",
+    "Text": "storage.text.options",
     "cancel": "jobs.queue.inquiry",
     "compare": "jobs.api",
     "convert": "jobs.converting",

@@ -8,5 +8,7 @@ NO_TIMED_PLOT = "The chart shows gaps from the exact fit, which a comparison wit
 
 
 def check_prediction_format(out: str) -> None:
-    if Path(out).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xlsx", ".zarr"):
-        raise InputError(f"Cannot write {out}: predictions are written as Parquet. End the name in .parquet.")
+    if Path(out).suffix.lower() in (".txt", ".json", ".xlsx", ".zarr"):
+        raise InputError(
+            f"Cannot write {out}: predictions are Parquet or text. End the name in .parquet, .csv or .tsv."
+        )

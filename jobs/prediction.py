@@ -1,4 +1,4 @@
-"""Predictions to a Parquet file, out of core."""
+"""Predictions to a file, out of core."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.predictor import Scoring
 from fitonce.pipeline.scan import Executor, Observer
-from fitonce.storage.writers import write_parquet
+from fitonce.storage.writers import write_file
 
 _GROUP_ROWS = 1 << 18
 
@@ -31,7 +31,7 @@ def write_predictions(
             counted = scoring.meter.bytes_read
         yield pa.concat_tables(held)
 
-    write_parquet(out, row_groups())
+    notes = write_file(out, row_groups())
     incomplete = f" {scoring.incomplete_rows:,} are null, for a missing feature." if scoring.incomplete_rows else ""
     partial = ["The model is partial: a budget stopped its fit early."] * model.partial
-    return f"Wrote {scoring.rows:,} rows to {out}.{incomplete}", partial + scoring.warnings()
+    return f"Wrote {scoring.rows:,} rows to {out}.{incomplete}", partial + scoring.warnings() + notes

@@ -14,6 +14,7 @@ from fitonce.storage.partitioned import PartitionedSource, is_partitioned
 from fitonce.storage.source import Source
 from fitonce.storage.stream import StreamSource
 from fitonce.storage.table import TableSource
+from fitonce.storage.text.options import Text
 from fitonce.storage.zipped import ZARR_MARKERS, is_zipped_store
 
 # A format is known by a file in its folder. Readers are imported on demand: Zarr alone takes 0.2 s.
@@ -27,10 +28,13 @@ _TEXT_READER = "fitonce.storage.text.source:TextSource"
 def open_source(data: object) -> Source:
     """Open a path, glob, URL, in-memory table or stream. Only metadata is read, or the start of each text file."""
     if location := location_of(data):
-        source: Source = pkgutil.resolve_name(_store_reader(location) or _file_reader(location))(location)
+        reader = _store_reader(location) or _file_reader(location)
+        if location.text and reader != _TEXT_READER:
+            location.text.refuse(f"{location.name} is {'Parquet' if reader == _PARQUET_READER else 'a Zarr store'}")
+        source: Source = pkgutil.resolve_name(reader)(location)
         return source
-    if isinstance(data, str):
-        return StreamSource(None)
+    if isinstance(data, str | Text):
+        return StreamSource(None, data if isinstance(data, Text) else None)
     if isinstance(data, Iterator) and not isinstance(data, pa.RecordBatchReader):  # That is a table too.
         return StreamSource(data)
     return PartitionedSource(data) if is_partitioned(data) else TableSource(data)
@@ -40,6 +44,9 @@ def location_of(data: object) -> Location | None:
     """None for data that is not in files."""
     if isinstance(data, Location):
         return data
+    if isinstance(data, Text):
+        location = location_of(data.data)
+        return location and replace(location, text=data)
     return locate(data) if isinstance(data, str | os.PathLike) and data != "-" else None
 
 
@@ -64,6 +71,8 @@ def _file_reader(location: Location) -> str:
     """Text has no magic number, and often no telling name, so it is whatever is not Parquet."""
     with reading(location.name):
         files = data_files(location)
+        if location.text and location.text.format:
+            return _TEXT_READER
         if any(path.lower().endswith(_PARQUET_ENDINGS) for path in files):
             return _PARQUET_READER
         with location.filesystem.open(max(files, key=lambda path: files[path].size > 0), cache_type="none") as first:

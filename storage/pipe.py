@@ -1,4 +1,4 @@
-"""Arrow's IPC stream format, on standard input."""
+"""Standard input, which holds Arrow's IPC stream format or text."""
 
 import io
 import os
@@ -12,8 +12,8 @@ import pyarrow as pa
 from fitonce.storage.errors import InputError
 
 _MARK = b"\xff\xff\xff\xff"  # Begins every message.
-_OTHER_FORMATS = {b"PAR1": " It looks like Parquet: give its path instead.", b"ARRO": " It is Arrow's file format."}
 _POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 2
 _MOST_READ = 1 << 20
 
 
@@ -25,25 +25,27 @@ class Cut(Exception):
     """The stream broke off within a message, or is damaged from there on."""
 
 
-class _Pipe(io.RawIOBase):
+class Pipe(io.RawIOBase):
     def __init__(self, deadline: Callable[[], float]) -> None:
         self._deadline, self._descriptor, self._ahead = deadline, sys.stdin.fileno(), b""
+        self.is_hasty = False  # Whether a read gives what has come, rather than wait long for the rest.
 
     def readable(self) -> bool:
         return True
 
     def peek(self, size: int) -> bytes:
-        self._ahead = self.read(size)
+        self._ahead = self.read(size) + self._ahead
         return self._ahead
 
     def read(self, size: int = -1, /) -> bytes:
         parts, self._ahead = [self._ahead[:size]], self._ahead[size:]
-        left = size - len(parts[0])
-        while left > 0:
+        left, due = size - len(parts[0]), time.time() + _PATIENCE_SECONDS
+        while left > 0 and not (self.is_hasty and left < size and time.time() >= min(due, self._deadline())):
             # Windows cannot wait on a pipe for a limited time.
-            while os.name == "posix" and not select.select([self._descriptor], [], [], _POLL_SECONDS)[0]:
-                if time.time() >= self._deadline():
+            if os.name == "posix" and not select.select([self._descriptor], [], [], _POLL_SECONDS)[0]:
+                if time.time() >= self._deadline() and not (self.is_hasty and left < size):
                     raise Late
+                continue
             if not (part := os.read(self._descriptor, min(left, _MOST_READ))):
                 break
             parts.append(part)
@@ -51,15 +53,17 @@ class _Pipe(io.RawIOBase):
         return b"".join(parts)
 
 
-def piped_batches(deadline: Callable[[], float]) -> Iterator[pa.RecordBatch]:
-    """Of any number of streams, one after the other, as `cat` joins them."""
+def piped_batches(
+    deadline: Callable[[], float], as_text: Callable[[Pipe], Iterator[pa.Table]]
+) -> Iterator[pa.RecordBatch | pa.Table]:
+    """Of a text, or of any number of Arrow's streams, one after the other, as `cat` joins them."""
     if sys.stdin is None or sys.stdin.isatty():
-        raise InputError("DATA is -, but nothing is piped to standard input. Send it an Arrow IPC stream.")
-    pipe, rows = _Pipe(deadline), 0
+        raise InputError("DATA is -, but nothing is piped to standard input. Send it CSV or an Arrow IPC stream.")
+    pipe, rows = Pipe(deadline), 0
+    if pipe.peek(len(_MARK)) != _MARK:
+        yield from as_text(pipe)
+        return
     while head := pipe.peek(len(_MARK)):
-        if head != _MARK and not rows:
-            hint = _OTHER_FORMATS.get(head, "")
-            raise InputError(f"Standard input is not an Arrow IPC stream, as pyarrow.ipc.new_stream writes.{hint}")
         try:
             if head != _MARK:
                 raise OSError("what follows is no Arrow IPC stream")

@@ -16,6 +16,8 @@ from fitonce.storage.pipe import Cut, Late, piped_batches
 from fitonce.storage.schema import Column, Schemas, extract
 from fitonce.storage.source import ENDLESS, Batch, Kind, Meter, copied, kind_of, without_dictionary
 from fitonce.storage.table import TableChunk, as_table
+from fitonce.storage.text.options import TextOptions
+from fitonce.storage.text.piped import PipedText
 from fitonce.storage.units import MIB
 
 WINDOW_CHUNKS = 16  # Those of a window are at hand together, and can be mixed.
@@ -29,15 +31,16 @@ Ending = Literal["end", "rows", "time", "interrupt", "cut"]
 class StreamSource:
     """Set its limits before asking for its columns, which waits for the first batch."""
 
-    def __init__(self, batches: Iterator[object] | None) -> None:
-        """Without batches: Arrow IPC on standard input."""
+    def __init__(self, batches: Iterator[object] | None, text: TextOptions | None = None) -> None:
+        """Without batches: Arrow IPC or text on standard input."""
         self.name = "standard input" if batches is None else "the stream"
         self.most_rows: float = math.inf
         self.deadline = math.inf
         self.waiting: Callable[[], AbstractContextManager[object]] | None = None  # Ctrl-C within it ends the stream.
         self.ending: Ending | None = None
         self.fault = ""
-        self._batches = piped_batches(lambda: self.deadline) if batches is None else batches
+        self._text = PipedText(text or TextOptions())
+        self._batches = piped_batches(lambda: self.deadline, self._text.tables) if batches is None else batches
         self._schemas, self._schema = Schemas(), None
         self._rest: pa.Table | None = None
         self._ahead: pa.Table | None = None  # A batch that a preview took, but could not join to the rest.
@@ -58,6 +61,7 @@ class StreamSource:
         return kind_of(self.dtype(column))
 
     def dtype(self, column: str) -> pa.DataType:
+        self._text.check([column])
         return self._schemas.column(column).dtype
 
     def chunks(self, columns: Sequence[str]) -> list["StreamChunk"]:
@@ -76,11 +80,13 @@ class StreamSource:
             except pa.ArrowException:
                 self._rest, self._ahead = first, self._rest
         assert self._rest
+        self._text.check(names)
         table = self._rest.slice(0, min(_PREVIEW_ROWS, self.most_rows))
         return TableChunk(table, 0, tuple(self._schemas.column(name) for name in names), self.name)
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[TableChunk]:
         """Tables of so many rows, but for the last, which share no memory with the batches."""
+        self._text.choose(names)
         while True:
             parts, first_row = list[dict[str, pa.Array]](), self._rows
             while (room := min(first_row + rows, self.most_rows) - self._rows) and (self._rest or self._pull()):

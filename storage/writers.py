@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from fitonce.storage import parquet_writer, zarr_writer
 from fitonce.storage.atomic import replacing
 from fitonce.storage.errors import InputError
+from fitonce.storage.text import writing as text_writer
 
 _UNKNOWN_VALUES = pa.struct([])  # What a pandas column becomes if Arrow cannot hold it.
 _FOREIGN_ENDINGS = (
@@ -45,6 +47,13 @@ _BY_ENDING = {
     ".parquet": _PARQUET,
     ".pq": _PARQUET,
     ".zarr": Format("Zarr", zarr_writer.refusal, zarr_writer.write, is_folder=True),
+    **{
+        ending + packed: Format(
+            ending[1:].upper(), text_writer.refusal, partial(text_writer.write, delimiter=delimiter, codec=codec)
+        )
+        for ending, delimiter in text_writer.DELIMITERS.items()
+        for packed, codec in text_writer.CODECS.items()
+    },
 }
 
 
@@ -68,9 +77,10 @@ def write_table(
     return _write(output_format(path), path, chunks, schema, drafts)
 
 
-def write_parquet(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> None:
-    """One file, whatever its name."""
-    _write(_PARQUET, path, chunks, None, None)
+def write_file(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> list[str]:
+    """One file: text if its name says so, and else Parquet. Returns warnings."""
+    named = (form for ending, form in _BY_ENDING.items() if os.fspath(path).lower().endswith(ending))
+    return _write(next((form for form in named if not form.is_folder), _PARQUET), path, chunks, None, None)
 
 
 def _write(

@@ -6,6 +6,7 @@ import click
 
 from fitonce.jobs.commands.flags import JSON, MEMORY, QUIET, WORKERS, flag, flags, switch
 from fitonce.jobs.commands.output import deliver
+from fitonce.jobs.commands.text_flags import reads_text
 
 
 @click.command()
@@ -14,7 +15,8 @@ from fitonce.jobs.commands.output import deliver
 @flag("--seed", "N", "Seeds the shuffle. Default: 0.", 0)
 @flag("--drop", "COLUMN", "Leave this column out. May be repeated.", (), str, multiple=True)
 @flags(MEMORY, WORKERS, JSON, QUIET)
-def convert(data: str, out: str, as_json: bool, quiet: bool, **options: Any) -> int:
+@reads_text
+def convert(data: object, out: str, as_json: bool, quiet: bool, **options: Any) -> int:
     """Write DATA in another format, or shuffled, without loading it.
 
     OUT must be new. It is a Parquet file if it ends in .parquet, a Zarr store if in .zarr, text if in .csv or .tsv

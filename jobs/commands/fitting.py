@@ -25,6 +25,7 @@ from fitonce.jobs.commands.flags import (
     flags,
 )
 from fitonce.jobs.commands.output import Display, check_outputs, deliver
+from fitonce.jobs.commands.text_flags import reads_text
 from fitonce.jobs.exit_status import DOUBT
 from fitonce.jobs.outputs import NO_TIMED_PLOT
 from fitonce.storage.errors import InputError
@@ -54,11 +55,12 @@ _TRACES = flag("--plot", "FILE", "Draw both solvers' error against time (.png, .
 )
 @flag("--gain", "C", "Multiplies each stochastic step. Default: 1.", 1.0)
 @flags(ROWS, DISPLAY, QUIET)
-def fit(data: str, formula: str, out: str | None, quiet: bool, **options: Any) -> int:
+@reads_text
+def fit(data: object, formula: str, out: str | None, quiet: bool, **options: Any) -> int:
     """Fit a model and print its coefficients.
 
-    DATA is a Parquet file, folder or quoted glob, a Zarr store, an fsspec URL, or - for an Arrow IPC stream on
-    standard input. --time, --rows or Ctrl-C stops a stream, and the rows so far are fitted.
+    DATA is a Parquet, CSV or LIBSVM file, folder or quoted glob, a Zarr store, an fsspec URL, or - for text or an
+    Arrow IPC stream on standard input. --time, --rows or Ctrl-C stops a stream, and the rows so far are fitted.
 
     \b
     Example:
@@ -79,7 +81,8 @@ def fit(data: str, formula: str, out: str | None, quiet: bool, **options: Any) -
 @flags(click.argument("old", metavar="STATE"), click.argument("data"), OUT)
 @flag("--state", "NEW", "Write the new state here, and leave STATE as it is.")
 @flags(HALF_LIFE, KEEP_ROWS, BUDGET, ROWS, DISPLAY, QUIET)
-def update(old: str, data: str, out: str | None, state: str | None, quiet: bool, **options: Any) -> int:
+@reads_text
+def update(old: str, data: object, out: str | None, state: str | None, quiet: bool, **options: Any) -> int:
     """Add new files to a fit, without reading the old ones.
 
     STATE is from `fit --state`, and is rewritten. Files of DATA that it has seen are skipped. If one of them has
@@ -117,8 +120,9 @@ def merge(states: tuple[str, ...], out: str | None, state: str | None, keep_rows
 
 @click.command()
 @flags(_PROBLEM, _TRACES, JSON, QUIET)
+@reads_text
 def compare(
-    data: str, formula: str, out: str | None, as_json: bool, quiet: bool, plot: str | None, **options: Any
+    data: object, formula: str, out: str | None, as_json: bool, quiet: bool, plot: str | None, **options: Any
 ) -> int:
     """Run the online and the exact batch solver side by side.
 

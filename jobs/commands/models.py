@@ -7,6 +7,7 @@ import click
 
 from fitonce.jobs.commands.flags import DISPLAY, JSON, LEVEL, OWN_FAMILY, QUIET, WHERE, WORKERS, flag, flags, switch
 from fitonce.jobs.commands.output import Display, check_outputs, deliver, warn
+from fitonce.jobs.commands.text_flags import reads_text
 from fitonce.jobs.exit_status import DOUBT
 from fitonce.jobs.outputs import check_prediction_format
 from fitonce.storage.errors import printable
@@ -17,7 +18,7 @@ _MODEL, _DATA = click.argument("model"), click.argument("data")
 
 @click.command()
 @flags(_MODEL, _DATA)
-@click.option("--out", required=True, metavar="FILE", help="The Parquet file to write.")
+@click.option("--out", required=True, metavar="FILE", help="The file to write: Parquet, or .csv or .tsv.")
 @flag("--interval", "P", "Add the ends of each mean's confidence interval at this level, such as 0.95.", kind=float)
 @flag("--keep", "COLUMN", "Carry this column of DATA along, such as an id. May be repeated.", (), str, multiple=True)
 @switch("--no-offset", "Leave the offset out, as for a rate per unit of exposure.")
@@ -28,9 +29,10 @@ _MODEL, _DATA = click.argument("model"), click.argument("data")
     "null",
 )
 @flags(OWN_FAMILY, WORKERS, QUIET)
+@reads_text
 def predict(
     model: str,
-    data: str,
+    data: object,
     out: str,
     interval: float | None,
     keep: tuple[str, ...],
@@ -65,9 +67,10 @@ def predict(
 )
 @flag("--plot", "FILE", "Draw the calibration, and actual against expected (.png, .svg or .pdf).")
 @flags(WHERE, OWN_FAMILY, WORKERS, JSON, QUIET)
+@reads_text
 def evaluate(
     model: str,
-    data: str,
+    data: object,
     by: tuple[str, ...],
     plot: str | None,
     where: str | None,

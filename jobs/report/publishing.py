@@ -11,7 +11,7 @@ from fitonce.jobs.report.findings import Report
 from fitonce.jobs.report.page import render_page
 from fitonce.storage.atomic import check_destination, replacing
 from fitonce.storage.errors import InputError
-from fitonce.storage.writers import write_parquet
+from fitonce.storage.writers import write_file
 
 _FILES = ("index.html", "summary.md", "report.json", "report.parquet")
 _FIGURES = pa.schema(
@@ -35,7 +35,7 @@ def check_folder(out: str | os.PathLike[str]) -> Path:
 
 def publish(folder: Path, report: Report, past: Sequence[Report]) -> None:
     report.write(folder / "report.json")
-    write_parquet(folder / "report.parquet", iter([pa.Table.from_pylist(list(_figures(report)), _FIGURES)]))
+    write_file(folder / "report.parquet", iter([pa.Table.from_pylist(list(_figures(report)), _FIGURES)]))
     for name, text in (("summary.md", report.summary() + "\n"), ("index.html", render_page(report, past))):
         with replacing(folder / name) as draft:
             draft.write_text(text, "utf-8", "backslashreplace")

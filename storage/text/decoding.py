@@ -12,10 +12,12 @@ from typing import Any
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError, abridge
+from fitonce.storage.limits import LINE_BYTES
 from fitonce.storage.units import MIB
 
 BLOCK_BYTES = MIB
 MAGIC_BYTES = 10
+_SOME_LINES = re.compile(rb"(?:[^\r\n]*+[\r\n]++){8}")
 
 _MARKED = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -73,12 +75,20 @@ def wide_encoding(head: bytes) -> str | None:
     return None
 
 
-def spelled(value: bytes) -> str:
+def head_of(blocks: Iterator[bytes]) -> bytes:
+    """The first block, and more while its lines are too long to show a table."""
+    head = b""
+    while len(head) <= LINE_BYTES.most and not _SOME_LINES.match(head) and (block := next(blocks, b"")):
+        head += block
+    return head
+
+
+def spelled(value: bytes, errors: str = "strict") -> str:
     """UTF-8, or else Windows-1252, whose accented letters are almost never valid UTF-8. Raises UnicodeDecodeError."""
     try:
         return value.decode()
     except UnicodeDecodeError:
-        return value.decode("cp1252")
+        return value.decode("cp1252", errors)
 
 
 def _recoded(blocks: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:

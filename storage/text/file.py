@@ -8,7 +8,7 @@ from typing import Any
 import fsspec
 
 from fitonce.storage.errors import reading
-from fitonce.storage.text.decoding import MAGIC_BYTES, decoded
+from fitonce.storage.text.decoding import MAGIC_BYTES, decoded, head_of
 from fitonce.storage.text.spool import Spool
 
 
@@ -26,7 +26,7 @@ class TextFile:
     def head(self, spool: Spool) -> tuple["TextFile", bytes]:
         """The file, with the spool if it needs one, and its first block."""
         with self._decoded() as (blocks, is_plain):
-            return self if is_plain else replace(self, spool=spool), next(blocks, b"")
+            return self if is_plain else replace(self, spool=spool), head_of(blocks)
 
     def blocks(self) -> Iterator[bytes]:
         return self.spool.keeping(self.path, self._blocks()) if self.spool else self._blocks()

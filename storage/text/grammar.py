@@ -1,16 +1,19 @@
 """What a text format adds to lines: its columns, and how a piece is parsed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import pyarrow as pa
 
 from fitonce.storage.errors import InputError, printable
-from fitonce.storage.text.lines import Start, Syntax
+from fitonce.storage.text.lines import Piece, Start, Syntax, pieces
 
 _QUOTED_LETTERS = 40
+
+Parsed = dict[str, pa.Array | InputError]  # A fault in a column matters only to those who use it.
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Passage:
     syntax: Syntax
     has_gaps: bool = True
 
+    def first(self, size: int, least_rows: int) -> "Passage":
+        """Its first rows, of about this size."""
+        records = self.syntax.records(self.text)
+        ends = records.ends[records.is_row]
+        return replace(self, text=self.text[: ends[min(max(int(ends.searchsorted(size)), least_rows), len(ends) - 1)]])
+
     def fault(self, row: int, cause: str) -> InputError:
         return InputError(f"Line {self.line + self.syntax.line_of(self.text, row):,} of {self.file} {cause}")
 
@@ -30,14 +39,10 @@ class Passage:
 class Parser(Protocol):
     """Of some columns. It pickles without data."""
 
-    @property
-    def types(self) -> Mapping[str, pa.DataType]: ...
+    def memory(self, piece_bytes: int, piece_rows: int, chunk_bytes: int, chunk_rows: int) -> int:
+        """About how many bytes it takes to read such a chunk, in such pieces."""
 
-    @property
-    def working_bytes(self) -> int:
-        """The memory that parsing takes, for each byte of text."""
-
-    def __call__(self, passage: Passage) -> dict[str, pa.Array]: ...
+    def __call__(self, passage: Passage) -> Parsed: ...
 
 
 class Grammar(Protocol):
@@ -52,8 +57,11 @@ class Grammar(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
+    def check_last(self, passage: Passage) -> None:
+        """Raises InputError if the file's last row, which ends the passage, seems to be no data."""
 
-# For a column: passages to tell its type from, each with its file's grammar. Those taken first are the best sample.
+
+# All of a table's passages, each with its file's grammar. However many are taken, they are spread over the table.
 Sampler = Callable[[], Iterator[tuple[Grammar, Passage]]]
 
 
@@ -62,9 +70,30 @@ class Format(Protocol):
 
     def grammar(self, head: bytes, file: str) -> Grammar: ...
 
-    def type(self, column: str, sampler: Sampler) -> pa.DataType: ...
+    def know_as_text(self, columns: frozenset[str]) -> None:
+        """A model took these as text, so they are, even if their values here look like numbers."""
 
-    def parser(self, grammar: Grammar, columns: Sequence[str], sampler: Sampler) -> Parser: ...
+    def likely_type(self, column: str) -> pa.DataType:
+        """By a sample. A column of whole numbers may still come as floats from some passages."""
+
+    def exact_type(self, column: str) -> pa.DataType:
+        """That in which later parsers give the column. To know it may take a pass over the table."""
+
+    def parser(self, grammar: Grammar, columns: Sequence[str]) -> Parser: ...
+
+
+def rows_of(blocks: Iterator[bytes], grammar: Grammar, file: str, footer: int | None, before: int) -> Iterator[Piece]:
+    """The pieces of a file, without the rows of its footer. If nothing was said of one, it must seem to have none."""
+    held, last = deque[Piece](), None
+    for last in pieces(blocks, grammar.syntax, grammar.start, file, before):
+        held.append(last)
+        while held and sum(piece.rows for piece in held) - held[0].rows >= (footer or 0):
+            yield held.popleft()
+    if held and (rows := sum(piece.rows for piece in held) - (footer or 0)) > 0:
+        records = grammar.syntax.records(bytes(held[0].text))
+        yield held[0]._replace(text=held[0].text[: records.ends[records.is_row][rows - 1]], rows=rows)
+    if last and footer is None:
+        grammar.check_last(Passage(bytes(last.text), file, last.line, grammar.syntax))
 
 
 def first_unfit(values: pa.Array, dtype: pa.DataType) -> int:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.text.grammar import Grammar, Passage, Sampler, first_unfit, quoted
+from fitonce.storage.text.grammar import Grammar, Parsed, Passage, first_unfit, quoted
 from fitonce.storage.text.lines import Start, Syntax
 
 _TYPES = {"y": pa.float64(), "X": pa.map_(pa.int32(), pa.float64())}
@@ -40,35 +40,46 @@ class _Grammar:
     syntax: Syntax = _SYNTAX
     names: Sequence[str] = tuple(_TYPES)
 
+    def check_last(self, passage: Passage) -> None:
+        pass
+
 
 class Libsvm:
     def grammar(self, head: bytes, file: str) -> Grammar:
         return _Grammar(Start(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), 1))
 
-    def type(self, column: str, sampler: Sampler) -> pa.DataType:
+    def know_as_text(self, columns: frozenset[str]) -> None:
+        pass
+
+    def likely_type(self, column: str) -> pa.DataType:
         return _TYPES[column]
 
-    def parser(self, grammar: Grammar, columns: Sequence[str], sampler: Sampler) -> "_Parser":
-        return _Parser({name: _TYPES[name] for name in columns})
+    exact_type = likely_type
+
+    def parser(self, grammar: Grammar, columns: Sequence[str]) -> "_Parser":
+        return _Parser(tuple(columns))
 
 
 @dataclass(frozen=True)
 class _Parser:
-    types: Mapping[str, pa.DataType]
-    working_bytes: int = 20
+    columns: tuple[str, ...]
 
-    def __call__(self, passage: Passage) -> dict[str, pa.Array]:
+    def memory(self, piece_bytes: int, piece_rows: int, chunk_bytes: int, chunk_rows: int) -> int:
+        """The words of a piece, in several copies, and the entries, which outweigh the rest of a batch."""
+        return 12 * piece_bytes + 2 * chunk_bytes * ("X" in self.columns)
+
+    def __call__(self, passage: Passage) -> Parsed:
         lines = _SYNTAX.rows(passage.text).view(pa.string())  # Nothing below needs it to be valid UTF-8.
         if b"#" in passage.text:
             lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
         words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
         columns = {}
-        if "y" in self.types:
+        if "y" in self.columns:
             cause = "begins with {}, which is no number. A line begins with one label."
             columns["y"] = _cast(pc.list_element(words, 0), pa.float64(), cause, passage.fault)
-        if "X" in self.types:
+        if "X" in self.columns:
             columns["X"] = _features(words, passage)
-        return {name: columns[name] for name in self.types}
+        return {name: columns[name] for name in self.columns}
 
 
 def _features(words: pa.Array, passage: Passage) -> pa.Array:

@@ -13,11 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.units import MIB
+from fitonce.storage.limits import LINE_BYTES
 
 Offsets = NDArray[np.intp]
 
-MOST_LINE_BYTES = 16 * MIB
 _LEAST_PIECE_BYTES = 1 << 13
 _GROWTH = 128  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
 _LF, _CR, _QUOTE = b'\n\r"'
@@ -75,7 +74,7 @@ class Syntax:
         return Records(ends, lines, is_row)
 
     def rows(self, text: bytes) -> pa.Array:
-        """Each with its line's end, one after the other in one buffer."""
+        """Each with its line's end."""
         records = self.records(text)
         rows = _as_array(text, records.ends)
         return rows if records.is_row.all() else rows.filter(records.is_row)
@@ -139,10 +138,8 @@ def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, bef
         try:
             ends, lines, is_row = syntax.records(text, is_last=not block)
         except Misquoted as fault:
-            raise misquoted(line + len(line_ends(text[: fault.args[0] + 1], is_last=False)), file) from None
-        if (ends[0] if len(ends) else len(text)) > MOST_LINE_BYTES:
-            cause = ", or opens a quote that is never closed" * (b'"' in text)
-            raise InputError(f"Line {line:,} of {file} is longer than {MOST_LINE_BYTES // MIB} MiB, the limit{cause}.")
+            raise _misquoted(line + len(line_ends(text[: fault.args[0] + 1], is_last=False)), file) from None
+        LINE_BYTES.check(int(ends[0]) if len(ends) else len(text), f"Line {line:,} of {file}")
         ends, lines, first = np.r_[0, ends], np.r_[0, lines], 0
         while first < len(is_row):
             size = max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH)
@@ -154,7 +151,12 @@ def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, bef
         rest, offset, line = text[ends[-1] :], offset + int(ends[-1]), line + int(lines[-1])
 
 
-def misquoted(line: int, file: str) -> InputError:
+def joined(lines: pa.Array) -> bytes:
+    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"")
+    return bytes(whole[0].as_py())
+
+
+def _misquoted(line: int, file: str) -> InputError:
     return InputError(
         f"Line {line:,} of {file} opens a quote that is not closed at the end of a field. "
         'Close it, and write a quote within quotes as "".'

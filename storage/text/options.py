@@ -1,14 +1,18 @@
 """What a user can say about a text file, where the file itself leaves it open."""
 
 import codecs
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from fitonce.storage.errors import InputError, suggest
 
 FORMATS = ("csv", "libsvm")
+MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "\\N")
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_MOST_FOOTER_ROWS = 1000
 _MARKS = {".": ".", ",": ",", "point": ".", "dot": ".", "comma": ","}
 
 
@@ -21,24 +25,30 @@ class TextOptions:
     delimiter: str | None = None
     decimal: str | None = None
     header: int | None = None  # The line that names the columns, from 1. With 0, none does.
-    na: Sequence[str] | None = None  # In place of the usual words for a missing value.
-    text: Sequence[str] = ()  # Columns that are text, whatever they look like.
+    footer: int | None = None  # How many rows at the end of each file are no data.
+    na: str | Sequence[str] = ()  # More words for a missing value.
+    text: str | Sequence[str] = ()  # Columns that are text as it stands, be it 007 or NA.
+    date_format: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("format", "encoding", "delimiter", "decimal"):
+        for name in ("format", "encoding", "delimiter", "decimal", "date_format"):
             if not isinstance(getattr(self, name), str | None):
                 raise InputError(f"{name} must be text, not a {type(getattr(self, name)).__name__}.")
         if self.format not in (None, *FORMATS):
             raise InputError(f"Unknown format {self.format!r}. {suggest(str(self.format), FORMATS)}")
         if not (self.header is None or (type(self.header) is int and self.header >= 0)):
             raise InputError(f"--header must be a line's number, or 0 if no line names columns, not {self.header!r}.")
+        if not (self.footer is None or (type(self.footer) is int and 0 <= self.footer <= _MOST_FOOTER_ROWS)):
+            raise InputError(f"--footer must be a number of rows up to {_MOST_FOOTER_ROWS:,}, not {self.footer!r}.")
+        if self.date_format is not None and not _is_date_format(self.date_format):
+            raise InputError(f"--date-format must be a pattern such as %d/%m/%Y, not {self.date_format!r}.")
         if self.decimal not in (None, *_MARKS):
             raise InputError(f"--decimal must be point or comma, not {self.decimal!r}.")
         settled = {
             "encoding": None if self.encoding is None else _encoding(self.encoding),
             "delimiter": None if self.delimiter is None else _delimiter(self.delimiter),
             "decimal": self.decimal and _MARKS[self.decimal],
-            "na": None if self.na is None else _words(self.na, "na"),
+            "na": _words(self.na, "na"),
             "text": _words(self.text, "text"),
         }
         for name, value in settled.items():
@@ -46,7 +56,40 @@ class TextOptions:
 
     @property
     def given(self) -> dict[str, Any]:
-        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(TextOptions)}
+        return {name: value for name, (value, default) in values.items() if value != default}
+
+    def refuse(self, finding: str) -> None:
+        """For data of another format, where they would do nothing."""
+        for name in self.given:
+            raise InputError(f"{finding}, and --{name.replace('_', '-')} is for text files. Leave it out.")
+
+
+@dataclass(frozen=True)
+class Text(TextOptions):
+    """CSV, TSV or LIBSVM data, and how to read it: `Text("sales.csv", decimal="comma", na=["?"])`.
+
+    It stands wherever a path does. The options are those of the commands.
+    """
+
+    data: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, str | os.PathLike):
+            raise InputError(f"Text takes a path, a glob, a URL or '-', not a {type(self.data).__name__}.")
+        super().__post_init__()
+
+
+def as_told(data: str, options: Mapping[str, Any]) -> str | Text:
+    """The bare path if the options say nothing."""
+    return text if (text := Text(data, **options)).given else data
+
+
+def _is_date_format(pattern: str) -> bool:
+    fields = re.findall("%(.?)", pattern)
+    return (
+        len(set(fields)) == len(fields) and set("Yy") & set(fields) != set() and set(fields) <= set("YymbBdjaAHIpMSfz")
+    )
 
 
 def _encoding(name: str) -> str:
@@ -65,7 +108,7 @@ def _delimiter(given: str) -> str:
 
 
 def _words(given: object, name: str) -> tuple[str, ...]:
-    words = given.split(",") if isinstance(given, str) else given
+    words = [given] if isinstance(given, str) else given
     if not (isinstance(words, list | tuple | set | frozenset) and all(isinstance(word, str) for word in words)):
-        raise InputError(f"{name} must be a list of texts, or one with commas between them, not {given!r}.")
+        raise InputError(f"{name} must be a text or a list of texts, not {given!r}.")
     return tuple(sorted({word.strip() for word in words}))

@@ -4,17 +4,34 @@ import codecs
 import re
 
 from fitonce.storage.errors import InputError
-from fitonce.storage.text.grammar import Format
+from fitonce.storage.text.csv import Csv
+from fitonce.storage.text.grammar import Format, Sampler
 from fitonce.storage.text.libsvm import Libsvm, is_libsvm
 from fitonce.storage.text.options import TextOptions
+
+_OTHERS = {
+    rb"PAR[1E]\x15": "Parquet. Give the paths of such files, unpacked and on their own",
+    rb"ARROW1\0": "Arrow's file format. Write it as Parquet",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet or another office document. Save its table as CSV",
+    rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON. Write it as Parquet or CSV",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "HTML or XML. If it is a download, fetch the raw file",
+    rb"version https://git-lfs": "a pointer of Git LFS. Fetch the file with git lfs pull",
+}
 
 
 def is_blank(head: bytes) -> bool:
     return bool(re.fullmatch(rb"\s{0,4096}", head.removeprefix(codecs.BOM_UTF8)))
 
 
-def format_of(head: bytes, file: str, options: TextOptions, earlier: Format | None = None) -> Format:
+def format_of(head: bytes, file: str, options: TextOptions, sampler: Sampler, earlier: Format | None = None) -> Format:
     """A later file of a table is read as the `earlier` ones are."""
-    if earlier or options.format == "libsvm" or is_libsvm(head):
-        return earlier or Libsvm()
-    raise InputError(f"{file} is not a Parquet file. Convert it, or leave it out with a glob such as 'data/*.parquet'.")
+    if not options.format:
+        for other in (other for pattern, other in _OTHERS.items() if re.match(pattern, head)):
+            raise InputError(f"{file} looks like {other}.")
+        if 50 * len(re.findall(rb"[\0-\x08\x0e-\x19]", head[:4096])) > len(head[:4096]):
+            raise InputError(
+                f"{file} is neither Parquet nor text. Convert it, or leave it out with a glob such as 'data/*.csv'."
+            )
+    if earlier:
+        return earlier
+    return Libsvm() if options.format == "libsvm" or (not options.format and is_libsvm(head)) else Csv(options, sampler)

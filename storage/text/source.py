@@ -15,8 +15,8 @@ from fitonce.storage.parquet_folder import data_files, outer_keys, partition_key
 from fitonce.storage.schema import Schemas
 from fitonce.storage.source import Batch, Kind, Meter, even_batch_rows, kind_of, least_chunk_rows
 from fitonce.storage.text.file import TextFile
-from fitonce.storage.text.grammar import Format, Grammar, Parser, Passage
-from fitonce.storage.text.lines import Syntax, pieces
+from fitonce.storage.text.grammar import Format, Grammar, Parser, Passage, rows_of
+from fitonce.storage.text.lines import Syntax
 from fitonce.storage.text.options import TextOptions
 from fitonce.storage.text.recognising import format_of, is_blank
 from fitonce.storage.text.spool import Spool
@@ -46,8 +46,8 @@ class TextChunk:
 
     @cached_property
     def memory(self) -> int:
-        parsed = 8 * len(self.parser.types) * int(self.pieces["rows"].max())
-        return self.parser.working_bytes * int(self.pieces["size"].max()) + 2 * parsed
+        sizes, rows = self.pieces["size"], self.pieces["rows"]
+        return self.parser.memory(int(sizes.max()), int(rows.max()), int(sizes.sum()), self.rows)
 
     def is_visible(self) -> bool:
         return bool(self.source.filesystem.exists(self.file))
@@ -63,20 +63,21 @@ class TextChunk:
             while (surplus := sum(map(len, held)) - rows) < 0:
                 held.append(next(parts))
             last = held.pop()
-            batch = pa.concat_batches([*held, last[: len(last) - surplus]]) if held else last[:rows]
+            columns = _joined([*held, last[: len(last) - surplus]])
             held = [last[len(last) - surplus :]] if surplus else []
-            yield Batch(
-                dict(zip(batch.schema.names, batch.columns, strict=True)), rows, self.file, self.first_row + done
-            )
+            yield Batch(columns, rows, self.file, self.first_row + done)
             done += rows
 
     def _parts(self, meter: Meter) -> Iterator[pa.RecordBatch]:
         for piece in self.pieces:
             passage, rows = _passage(self.source, self.syntax, piece), int(piece["rows"])
             meter.bytes_read += round(len(passage.text) * self.packing)
-            columns = self.parser(passage) if self.parser.types else {}
-            if any(len(column) != rows for column in columns.values()):
-                raise _changed(self.file)
+            columns = self.parser(passage)
+            for column in columns.values():
+                if isinstance(column, InputError):
+                    raise column
+                if len(column) != rows:
+                    raise _changed(self.file)
             yield pa.record_batch(columns | {key: pa.repeat(value, rows) for key, value in self.keys.items()})
 
 
@@ -92,7 +93,7 @@ class TextSource:
 
     def __init__(self, location: Location) -> None:
         self.name, self._location = location.name, location
-        options = location.text or TextOptions()
+        self._options = options = location.text or TextOptions()
         with reading(self.name):
             stamps, outer = data_files(location), outer_keys(location)
         self._members: list[_Member] = []
@@ -100,11 +101,10 @@ class TextSource:
         for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True):
             if path in location.skipped:
                 continue
-            file, head = TextFile(path, stamp.size, location.filesystem, location.is_local, options.encoding).head(
-                spool
-            )
+            file = TextFile(path, stamp.size, location.filesystem, location.is_local, options.encoding)
+            file, head = file.head(spool)
             if not is_blank(head):
-                form = format_of(head, path, options, form)
+                form = format_of(head, path, options, self._sample, form)
                 grammar = form.grammar(head, path)
                 keys = {key: value for key, value in keys.items() if key not in grammar.names}
                 own = [(name, pa.null()) for name in grammar.names]
@@ -114,6 +114,7 @@ class TextSource:
             raise InputError(f"{self.name} holds no rows.")
         self._names.unlist(outer.intersection(*(member.keys for member in self._members)))
         self._format: Format = form
+        form.know_as_text(location.known_text)
 
     @property
     def columns(self) -> Mapping[str, Sequence[str]]:
@@ -125,11 +126,13 @@ class TextSource:
         return f"{files} {self._location.text.given}" if self._location.text else files
 
     def kind(self, column: str) -> Kind:
-        return kind_of(self.dtype(column))
+        of_key = self._names.column(column).dtype
+        return kind_of(self._format.likely_type(column) if pa.types.is_null(of_key) else of_key)
 
     def dtype(self, column: str) -> pa.DataType:
+        """To be sure that numbers are whole, this parses all such columns. Later chunks keep to its answer."""
         of_key = self._names.column(column).dtype
-        return self._format.type(column, self._sample) if pa.types.is_null(of_key) else of_key
+        return self._format.exact_type(column) if pa.types.is_null(of_key) else of_key
 
     def chunks(self, columns: Sequence[str]) -> list[TextChunk]:
         for name in columns:
@@ -140,7 +143,7 @@ class TextSource:
             if not len(index):
                 continue
             keys = {name: member.keys[name] for name in columns if name in member.keys}
-            parser = self._format.parser(member.grammar, [name for name in columns if name not in keys], self._sample)
+            parser = self._format.parser(member.grammar, [name for name in columns if name not in keys])
             packing = member.file.size / int(index[-1]["offset"] + index[-1]["size"]) if member.file.spool else 1.0
             first_row = 0
             for run in _runs(index, least):
@@ -156,7 +159,7 @@ class TextSource:
         """The pieces of each file."""
         indices, before = [], 0
         for member in self._members:
-            found = pieces(member.file.blocks(), member.grammar.syntax, member.grammar.start, member.file.path, before)
+            found = rows_of(member.file.blocks(), member.grammar, member.file.path, self._options.footer, before)
             index = np.fromiter(((each.offset, len(each.text), *each[2:]) for each in found), _PIECE)
             before += int(index["size"].sum())
             indices.append(index)
@@ -176,6 +179,15 @@ def _passage(file: TextFile, syntax: Syntax, piece: np.void) -> Passage:
     if len(text := file.read(offset, offset + size)) != size:
         raise _changed(file.path)
     return Passage(text, file.path, line, syntax, bool(has_gaps))
+
+
+def _joined(parts: Sequence[pa.RecordBatch]) -> dict[str, pa.Array]:
+    """A column that is whole in just some of them is floats in all."""
+    schema = parts[0].schema
+    if any(part.schema != schema for part in parts):
+        schema = pa.unify_schemas([part.schema for part in parts], promote_options="permissive")
+        parts = [part.cast(schema, safe=False) for part in parts]
+    return dict(zip(schema.names, (pa.concat_batches(parts) if parts[1:] else parts[0]).columns, strict=True))
 
 
 def _changed(file: str) -> InputError:

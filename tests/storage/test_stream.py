@@ -143,7 +143,7 @@ def test_a_stream_that_breaks_off_gives_a_partial_model_of_its_whole_batches(pip
     assert "cut short or damaged after 2,800 rows" in err
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"", "No rows came"), (b"x,y\n1,2\n", "not an Arrow IPC stream")])
+@pytest.mark.parametrize(("content", "message"), [(b"", "No rows came"), (b"PAR1\x15\x04", "looks like Parquet")])
 def test_other_input_is_refused(piped, content, message):
     status, _, err = piped(content)
     assert (status, message in err) == (2, True)

@@ -1,0 +1,148 @@
+"""CSV and TSV: the types of a table's columns, from a sample of its files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import pyarrow as pa
+
+from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.text.column_types import ColumnType, Dates, Numbers, Words, type_of
+from fitonce.storage.text.csv_parser import CsvParser
+from fitonce.storage.text.dialect import Dialect, dialect_of
+from fitonce.storage.text.grammar import Grammar, Passage, Sampler
+from fitonce.storage.text.numbers import Numerals, matches
+from fitonce.storage.text.options import TextOptions
+
+_PASSAGES = 32
+_SAMPLE_BYTES = 1 << 20
+_LEAST_ROWS = 4  # Of each passage.
+_MARKED_COLUMNS, _MARKED_VALUES = 200, 200  # So many tell a file's decimal mark.
+
+Sample = dict[str, dict[str, list[pa.Array]]]  # The values by column, and by the delimiter of their files.
+
+
+class Csv:
+    def __init__(self, options: TextOptions, sampler: Sampler) -> None:
+        self._options, self._sampler = options, sampler
+        self._names: dict[str, None] = {}
+        self._types: dict[str, ColumnType] = {}
+        self._marks: dict[str, set[str]] = {}  # By delimiter: those that some column is sure to have.
+        self._parsers: dict[tuple[object, ...], CsvParser] = {}
+        self._known_text: frozenset[str] = frozenset()
+        self._is_searched = False
+
+    def grammar(self, head: bytes, file: str) -> Dialect:
+        dialect = dialect_of(head, file, self._options)
+        self._names |= dict.fromkeys(dialect.names)
+        return dialect
+
+    def know_as_text(self, columns: frozenset[str]) -> None:
+        self._known_text = columns
+
+    def likely_type(self, column: str) -> pa.DataType:
+        return self._type(column).dtype
+
+    def exact_type(self, column: str) -> pa.DataType:
+        if isinstance(kind := self._type(column), Numbers) and kind.dtype == pa.int64() and column in self._fractional:
+            self._types[column], self._parsers = replace(kind, dtype=pa.float64()), {}
+        return self.likely_type(column)
+
+    def parser(self, grammar: Grammar, columns: Sequence[str]) -> CsvParser:
+        assert isinstance(grammar, Dialect)
+        if (key := (grammar.delimiter, grammar.fields, *columns)) not in self._parsers:
+            types = {name: self._type_in(name, grammar.delimiter) for name in columns}
+            texts = [self._values(name) for name in columns if isinstance(types[name], Words)]
+            text_bytes = sum(values.nbytes // max(len(values), 1) for values in texts)
+            self._parsers[key] = CsvParser(grammar, self._options, types, text_bytes)
+        return self._parsers[key]
+
+    def _type(self, column: str) -> ColumnType:
+        if column not in self._types:
+            for name in (name for name in self._options.text if name not in self._names):
+                raise InputError(f"--text names no column: {name!r}. {suggest(name, self._names)}")
+            if column in self._options.text:
+                self._types[column] = Words()
+            else:
+                if column not in self._sample:
+                    self._search()
+                delimiter = next(iter(self._sample.get(column, ",")))
+                mark = self._mark(column, delimiter)
+                kind = type_of(self._values(column), mark, self._options.date_format)
+                self._types[column] = Words() if column in self._known_text and not isinstance(kind, Dates) else kind
+        return self._types[column]
+
+    def _type_in(self, column: str, delimiter: str) -> ColumnType:
+        """Files with other delimiters may have other decimal marks."""
+        kind = self._type(column)
+        if isinstance(kind, Numbers) and delimiter != next(iter(self._sample[column])):
+            return replace(kind, mark=self._mark(column, delimiter))
+        return kind
+
+    def _mark(self, column: str, delimiter: str) -> str | None:
+        """By the column's own values, or else by those of the others. None if they leave it open."""
+        if self._options.decimal:
+            return self._options.decimal
+        if delimiter not in self._marks:
+            columns = (self._values(name, delimiter) for name in islice(self._sample, _MARKED_COLUMNS))
+            found = (Numerals(values.unique()[:_MARKED_VALUES]) for values in columns if len(values))
+            self._marks[delimiter] = {each.mark for each in found if each.mark and each.is_number.mean() > 0.5}
+        marks, values = self._marks[delimiter], self._values(column, delimiter).unique()
+        if marks == {"."} and not matches(values, ",").any():
+            return "."
+        numerals = Numerals(values)
+        if delimiter != ",":
+            return numerals.mark or (min(marks) if len(marks) == 1 else None)
+        # Between commas, a decimal comma is rare, and 1,2 may well be a list.
+        if numerals.mark or "." in marks:
+            return "." if "." in marks else numerals.mark
+        has_points, has_commas = (matches(values, f"[{mark}]").any() for mark in ".,")
+        if marks:
+            return None if has_points else ","
+        # Nobody writes both 950 and 1,230 for fractions: the first drops its zeros, and the second keeps them.
+        is_grouped = matches(values, r"^-?\d+$").any() and matches(values, r",\d\d0$").any()
+        return "." if is_grouped or not has_commas else None
+
+    def _values(self, column: str, delimiter: str | None = None) -> pa.Array:
+        found = self._sample.get(column, {})
+        parts = [part for each, parts in found.items() if delimiter in (None, each) for part in parts]
+        return pa.concat_arrays(parts) if parts else pa.array([], pa.string())
+
+    @cached_property
+    def _sample(self) -> Sample:
+        sample: Sample = {}
+        passages = list(islice(self._passages(), _PASSAGES))
+        for dialect, passage in passages:
+            part = passage.first(_SAMPLE_BYTES // len(passages), _LEAST_ROWS)
+            self._add(sample, dialect, part, dialect.names)
+        return sample
+
+    def _search(self) -> None:
+        """Read on for the columns that have no value in the sample."""
+        for dialect, passage in () if self._is_searched else self._passages():
+            if not (lacking := [name for name in self._names if name not in self._sample]):
+                break
+            self._add(self._sample, dialect, passage, [name for name in lacking if name in dialect.fields])
+        self._is_searched = True
+
+    def _add(self, sample: Sample, dialect: Dialect, passage: Passage, columns: Sequence[str]) -> None:
+        parser = CsvParser(dialect, self._options, dict.fromkeys(columns, Numbers(pa.float64(), False, None)))
+        for name, values in parser.texts(passage).items():
+            if len(values):
+                sample.setdefault(name, {}).setdefault(dialect.delimiter, []).append(values)
+
+    @cached_property
+    def _fractional(self) -> set[str]:
+        """Of the columns that look whole, those that are not. This parses them all."""
+        whole = [name for name in self._sample if self._type(name).dtype == pa.int64()]
+        found: set[str] = set()
+        for dialect, passage in self._passages():
+            with suppress(InputError):  # It is for whoever reads those rows to say so.
+                parsed = self.parser(dialect, [name for name in whole if name in dialect.fields])(passage)
+                found.update(name for name, values in parsed.items() if getattr(values, "type", None) == pa.float64())
+        return found
+
+    def _passages(self) -> Iterator[tuple[Dialect, Passage]]:
+        return ((grammar, passage) for grammar, passage in self._sampler() if isinstance(grammar, Dialect))

@@ -1,0 +1,164 @@
+"""Parsing a passage of CSV with Arrow's reader, and by our own rules the values that it cannot convert."""
+
+import re
+import shlex
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.text.column_types import ColumnType, Numbers, Unfit, Words
+from fitonce.storage.text.decoding import spelled
+from fitonce.storage.text.dialect import Dialect, cells_of
+from fitonce.storage.text.grammar import Parsed, Passage, quoted
+from fitonce.storage.text.lines import joined
+from fitonce.storage.text.options import MISSING_WORDS, TextOptions
+
+_CODED = pa.dictionary(pa.int32(), pa.binary())
+_TRUE, _FALSE = ["true", "True", "TRUE"], ["false", "False", "FALSE"]
+
+
+@dataclass(frozen=True)
+class CsvParser:
+    dialect: Dialect
+    options: TextOptions
+    columns: Mapping[str, ColumnType]
+    text_bytes: int = 0  # Of a row's values in the columns of text.
+
+    def memory(self, piece_bytes: int, piece_rows: int, chunk_bytes: int, chunk_rows: int) -> int:
+        """The text, Arrow's copy of it with an offset for each field, and the values. Long text outweighs a batch."""
+        long_text = max(0, self.text_bytes - 20 * len(self.columns)) * chunk_rows
+        fields, values = 4 * len(self.dialect.fields), 16 * len(self.columns)
+        return 2 * piece_bytes + (fields + values) * piece_rows + 2 * min(long_text, chunk_bytes)
+
+    def __call__(self, passage: Passage) -> Parsed:
+        if not self.columns:
+            return {}
+        try:
+            read = self._read(passage, self._types)
+        except pa.ArrowInvalid:
+            read = self._read_raw(passage)
+        return {name: self._converted(name, column, passage) for name, column in read.items()}
+
+    def texts(self, passage: Passage) -> dict[str, pa.Array]:
+        """Not converted, without those that are missing, and with a sign in place of bytes that spell nothing."""
+        read = self._read_raw(passage) if self.columns else {}
+        return {name: self._cleaned(name, raw, "replace").drop_null() for name, raw in read.items()}
+
+    @cached_property
+    def _mark(self) -> str:
+        marks = [kind.mark for kind in self.columns.values() if isinstance(kind, Numbers)]
+        return "," if 2 * marks.count(",") > len(marks) else "."
+
+    @cached_property
+    def _types(self) -> dict[str, pa.DataType]:
+        def asked(kind: ColumnType) -> pa.DataType:
+            is_foreign = isinstance(kind, Numbers) and kind.dtype == pa.float64() and kind.mark != self._mark
+            return (
+                kind.dtype if kind.is_plain and not is_foreign else _CODED if isinstance(kind, Words) else pa.binary()
+            )
+
+        return {name: asked(kind) for name, kind in self.columns.items()}
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """Arrow is given positions for names, since those of unused columns may repeat."""
+        return {name: str(position) for position, name in enumerate(self.dialect.fields)}
+
+    def _read(self, passage: Passage, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
+        text, delimiter = passage.text, self.dialect.delimiter
+        if passage.has_gaps:
+            text = joined(passage.syntax.rows(text))
+        if delimiter != " " and b'"' in text and re.search(rb' "(?<![^ %s] ")' % re.escape(delimiter.encode()), text):
+            # Arrow takes a quote after a space for a letter.
+            text = re.sub(rb'(?<![^%s\r\n]) *("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", text)
+        keys, positions = [self._keys[name] for name in types], list(map(str, range(len(self.dialect.fields))))
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=positions),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types=dict(zip(keys, types.values(), strict=True)),
+                include_columns=keys,
+                null_values=[*MISSING_WORDS, *self.options.na],
+                true_values=_TRUE,
+                false_values=_FALSE,
+                decimal_point=self._mark,
+            ),
+        )
+        whole = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+        return dict(zip(types, whole, strict=True))
+
+    def _read_raw(self, passage: Passage) -> dict[str, pa.Array]:
+        try:
+            return self._read(
+                passage, {name: _CODED if t == _CODED else pa.binary() for name, t in self._types.items()}
+            )
+        except pa.ArrowInvalid as error:
+            rows, expected = passage.syntax.rows(passage.text).to_pylist(), len(self.dialect.fields)
+            for row, record in enumerate(rows):
+                if (found := len(cells_of(record, self.dialect.delimiter))) != expected:
+                    raise passage.fault(
+                        row,
+                        f"has {found:,} field{'s' * (found != 1)}, not {expected:,}: {quoted(record.strip())}. Correct "
+                        f"it, and quote any text that holds {self.dialect.delimiter!r}. If the file is laid out "
+                        "otherwise, give --delimiter, --header LINE, or --footer N for notes below the table.",
+                    ) from None
+            raise passage.fault(0, f"begins rows that cannot be parsed: {error}.") from error
+
+    def _converted(self, name: str, column: pa.Array, passage: Passage) -> pa.Array | InputError:
+        raw = column.dictionary if column.type == _CODED else column
+        if raw.type != pa.binary():
+            return self._without_codes(column)
+        try:
+            values = self.columns[name].convert(self._cleaned(name, raw))
+        except Unfit as unfit:
+            row = pc.index(column.indices, unfit.row).as_py() if column.type == _CODED else unfit.row
+            value = raw[unfit.row].as_py().strip()
+            word = shlex.quote(value.decode(errors="replace")) if re.fullmatch(rb"[ -+\--~]{1,20}", value) else "WORD"
+            mend = unfit.mend or (
+                f"Correct it, or give --na {word} if it means a missing value, "
+                f"or --text {shlex.quote(name)} if the column is text."
+            )
+            return passage.fault(row, f"has {quoted(value)} in column {name!r}, {unfit.cause}. {mend}")
+        return values.dictionary_encode().take(column.indices) if column.type == _CODED else self._without_codes(values)
+
+    def _cleaned(self, name: str, raw: pa.Array, errors: str = "strict") -> pa.Array:
+        """Valid, trimmed, with accents in their composed form, and with nulls for the words that mean them."""
+        if raw.type == _CODED:
+            raw = raw.dictionary_decode()
+        texts = raw.view(pa.string())
+        if not (is_ascii := np.asarray(pc.string_is_ascii(texts))).all():
+            foreign = raw.filter(~is_ascii).dictionary_encode()
+            words = []
+            for value in foreign.dictionary.to_pylist():
+                try:
+                    words.append(unicodedata.normalize("NFC", spelled(value, errors)))
+                except UnicodeDecodeError:
+                    row, mend = pc.index(raw, value).as_py(), "Name the file's encoding with --encoding."
+                    raise Unfit(row, "which is neither UTF-8 nor Windows-1252", mend) from None
+            texts = pc.replace_with_mask(texts, ~is_ascii, pa.array(words, pa.string()).take(foreign.indices))
+        texts = pc.utf8_trim_whitespace(texts)
+        missing = ["", *self.options.na] if name in self.options.text else [*MISSING_WORDS, *self.options.na]
+        return pc.if_else(pc.is_in(texts, pa.array(missing, pa.string())), None, texts)
+
+    @cached_property
+    def _codes(self) -> list[float]:
+        codes = []
+        for word in self.options.na:
+            with suppress(ValueError):
+                codes.append(float(word))
+        return codes
+
+    def _without_codes(self, values: pa.Array) -> pa.Array:
+        """If -999 means a missing value, so does -999.0."""
+        if not (self._codes and values.type in (pa.int64(), pa.float64())):
+            return values
+        return pc.if_else(np.isin(values.to_numpy(zero_copy_only=False), self._codes), None, values)

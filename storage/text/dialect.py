@@ -1,0 +1,193 @@
+"""How a CSV file is laid out: its delimiter, the line that names its columns, and where its rows begin."""
+
+import codecs
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from fitonce.storage.errors import InputError
+from fitonce.storage.limits import TEXT_COLUMNS
+from fitonce.storage.text.decoding import spelled
+from fitonce.storage.text.grammar import Passage, quoted
+from fitonce.storage.text.lines import Start, Syntax, line_ends
+from fitonce.storage.text.options import MISSING_WORDS, TextOptions
+
+_DELIMITERS = "\t;|,"  # The rarer in running text come first, and win a tie.
+_RECORDS, _CELLS = 100, 20_000  # Enough to go by.
+_NUMERAL = re.compile(r"[-+−($€£]* ?[.,]?\d[\d.,' \xa0\u202f]*([eE][-+]?\d+)?[-)%€ ]*")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|somme|average|mean):?", re.IGNORECASE)
+_INDEX = "__index_level_0__"  # As Arrow names pandas' index, which `.` in a formula leaves out.
+
+
+class _Record(NamedTuple):
+    cells: list[str]
+    line: int
+    after: Start
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    fields: tuple[str, ...]  # The name of each, or nothing for one without name and values.
+    start: Start
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for name in self.fields if name]
+
+    @property
+    def syntax(self) -> Syntax:
+        return _syntax(self.delimiter, len(self.fields) > 1)
+
+    def check_last(self, passage: Passage) -> None:
+        """A row of totals reads as well as any, and would wreck a fit."""
+        rows = self.syntax.rows(passage.text)
+        last = cells_of(rows[-1].as_py(), self.delimiter)
+        word = next(filter(None, last), "")
+        if len(rows) > 1 and _TOTAL.fullmatch(word) and passage.text.count(word.encode()) == 1:
+            cause = f"is the last, begins with {quoted(word)}, and so seems to sum up the others."
+            raise passage.fault(len(rows) - 1, f"{cause} Leave it out with --footer 1, or keep it with --footer 0.")
+
+
+def dialect_of(head: bytes, file: str, options: TextOptions) -> Dialect:
+    start, delimiter = Start(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), 1), options.delimiter
+    if (options.header or 0) > 1:
+        ends = line_ends(head)
+        if (line := options.header or 0) > len(ends):
+            raise InputError(f"--header is {line:,}, but the start of {file} has just {len(ends):,} lines.")
+        start = Start(int(ends[line - 2]), line)
+    elif told := re.match(rb'"?sep=([\t -~])"?[,;]*(\r\n?|\n)', head[start.offset : 200]):  # As Excel reads it.
+        start, delimiter = Start(start.offset + told.end(), 2), delimiter or told[1].decode()
+    tables = {each: _records(head, start, each) for each in delimiter or _DELIMITERS if each.encode() in head}
+    delimiter = delimiter or max(tables, key=lambda each: _regularity(tables[each]), default=",")
+    records = tables.get(delimiter) or _records(head, start, delimiter)
+    if not options.delimiter and _width(records) == 1:
+        spaced = _records(head, start, " ")
+        is_spaced = len({len(record.cells) for record in spaced[1:]}) == 1 and _numeric_columns(spaced)
+        delimiter, records = (" ", spaced) if is_spaced and _width(spaced) > 1 else (delimiter, records)
+    if not records:
+        raise InputError(f"{file} holds no rows.")
+    TEXT_COLUMNS.check(_width(records), file)
+    if options.header == 0:
+        return Dialect(delimiter, tuple(f"column{number + 1}" for number in range(_width(records))), start)
+    position = 0 if options.header else _header(records, file)
+    return Dialect(delimiter, _fields(records[position], records[position + 1 :], file), records[position].after)
+
+
+def cells_of(record: bytes, delimiter: str) -> list[str]:
+    """Trimmed, and with each byte as one letter, since the encoding is a matter of single values."""
+    cells, text = [], record.decode("latin-1").rstrip("\r\n")
+    if '"' not in text:
+        return [cell.strip(" \t") for cell in text.split(delimiter)]
+    for found in _field(delimiter).finditer(text + delimiter):
+        cells.append(((found[1] or "").replace('""', '"') + found[2]).strip(" \t"))
+    return cells
+
+
+@cache
+def _field(delimiter: str) -> re.Pattern[str]:
+    padding, sign = " *" * (delimiter != " "), re.escape(delimiter)
+    return re.compile(rf'(?:{padding}"((?:[^"]++|"")*+)")?([^{sign}]*+){sign}')
+
+
+@cache
+def _syntax(delimiter: str, has_several: bool) -> Syntax:
+    """In a single column, "" is how a missing value is written."""
+    return Syntax(b" \t\x1a" + (delimiter.encode() + b'"') * has_several, delimiter.encode())
+
+
+def _records(head: bytes, start: Start, delimiter: str) -> list[_Record]:
+    """The first few that hold anything. The last of the head may be cut, so it counts only if they are few."""
+    sign, records = re.escape(delimiter.encode()), list[_Record]()
+    record = re.compile(rb'(?:(?<![^%s\r\n])"(?:[^"]++|"")*+"|[^"\r\n]++|")*+(?:\r\n?|\n|\Z)' % sign)
+    line, cells_seen = start.line, 0
+    for found in record.finditer(memoryview(head)[start.offset :]):
+        lines, cells = len(re.findall(rb"\r\n?|\n", found[0])), cells_of(found[0], delimiter)
+        after = Start(start.offset + found.end(), line + lines)
+        if any(cells):
+            records.append(_Record(cells, line, after))
+        line, cells_seen = after.line, cells_seen + len(cells)
+        if len(records) >= _RECORDS or (cells_seen > _CELLS and len(records) >= 10):
+            break
+    return records
+
+
+def _width(records: Sequence[_Record]) -> int:
+    """The commonest number of fields; of equally common ones, the latest."""
+    return max(Counter(len(record.cells) for record in reversed(records)).most_common(1), default=(1, 0))[0]
+
+
+def _regularity(records: Sequence[_Record]) -> tuple[bool, float, float]:
+    width = _width(records)
+    regular = [record for record in records if len(record.cells) == width]
+    return width > 1, len(regular) / max(len(records), 1), len(_numeric_columns(records)) / width
+
+
+def _numeric_columns(records: Sequence[_Record]) -> list[int]:
+    width, numeric = _width(records), []
+    rows = [record.cells for record in records if len(record.cells) == width][1:][-20:]
+    for position in range(width):
+        values = [row[position] for row in rows if row[position] not in MISSING_WORDS]
+        numeric += [position] * (2 * sum(map(_is_numeral, values)) >= max(len(values), 1))
+    return numeric
+
+
+def _is_numeral(cell: str) -> bool:
+    return bool(_NUMERAL.fullmatch(cell if cell.isascii() else cell.encode("latin-1").decode(errors="replace")))
+
+
+def _header(records: Sequence[_Record], file: str) -> int:
+    """The fullest record above the first that looks like data. Titles and notes fill fewer cells."""
+    width, numeric = _width(records), _numeric_columns(records)
+
+    def is_data(cells: list[str]) -> bool:
+        values = [cells[position] for position in numeric if len(cells) == width]
+        values = [value for value in values if value not in MISSING_WORDS]
+        return bool(values) and all(map(_is_numeral, values))
+
+    def fullness(position: int) -> tuple[bool, int]:
+        cells = records[position].cells  # The first may be empty, above row names.
+        return not cells[0].startswith("#") or len(cells) == width, min(width - 1, sum(map(bool, cells[1:])))
+
+    first = next((position for position, record in enumerate(records) if is_data(record.cells)), len(records))
+    candidates = [position for position in range(first) if abs(len(records[position].cells) - width) <= 1]
+    if not candidates:
+        if first:
+            return first - 1
+        line = records[first].line
+        raise InputError(
+            f"Line {line:,} of {file} looks like data, not like names of columns. If it does name them, give "
+            f"--header {line}. If no line does, give --header 0, and they are called column1, column2 and so on."
+        )
+    return max(candidates, key=lambda position: (fullness(position), len(records[position].cells) == width))
+
+
+def _fields(header: _Record, rows: Sequence[_Record], file: str) -> tuple[str, ...]:
+    try:
+        names = [unicodedata.normalize("NFC", spelled(cell.encode("latin-1"))).strip() for cell in header.cells]
+    except UnicodeDecodeError:
+        raise InputError(f"Line {header.line:,} of {file} is not UTF-8. Name its encoding with --encoding.") from None
+    width = _width(rows) if rows else len(names)
+    is_used = [any(column) for column in zip(*(row.cells for row in rows if len(row.cells) == width), strict=True)]
+    if len(names) == width + 1 and not names[-1]:
+        names.pop()
+    elif len(names) == width - 1 and not is_used[-1]:  # A delimiter ends each row.
+        names.append("")
+    elif len(names) == width - 1 and _has_row_names(rows):
+        names.insert(0, "")
+    is_used += [False] * len(names)
+    return tuple(
+        name or (f"column{position + 1}" if position else _INDEX) * is_used[position]
+        for position, name in enumerate(names)
+    )
+
+
+def _has_row_names(rows: Sequence[_Record]) -> bool:
+    """As R's write.table has them, with no field above: different words, or the rows' numbers."""
+    firsts = [row.cells[0] for row in rows]
+    is_counted = firsts == [str(number + 1) for number in range(len(rows))]
+    return is_counted or (len(set(firsts)) == len(rows) > 1 and not any(map(_is_numeral, firsts)))

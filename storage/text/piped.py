@@ -1,0 +1,61 @@
+"""CSV or LIBSVM on standard input, as tables for a stream."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+import pyarrow as pa
+
+from fitonce.storage.errors import InputError, reading
+from fitonce.storage.pipe import Late, Pipe
+from fitonce.storage.text.decoding import MAGIC_BYTES, decoded, head_of
+from fitonce.storage.text.grammar import Grammar, Passage, rows_of
+from fitonce.storage.text.options import TextOptions
+from fitonce.storage.text.recognising import format_of, is_blank
+
+_NAME = "standard input"
+
+
+class PipedText:
+    """Its first block is the sample. Until the columns are chosen, all are parsed, and a fault in one is held back."""
+
+    def __init__(self, options: TextOptions) -> None:
+        self._options = options
+        self._chosen: Sequence[str] | None = None
+        self._faults: dict[str, InputError] = {}
+        self._is_text = False
+
+    def check(self, columns: Sequence[str]) -> None:
+        if not self._is_text:
+            self._options.refuse("Standard input is an Arrow IPC stream")
+        for name in filter(self._faults.__contains__, columns):
+            raise self._faults[name]
+
+    def choose(self, columns: Sequence[str]) -> None:
+        """From now on the others are null."""
+        self._chosen = columns
+        self.check(columns)
+
+    def tables(self, pipe: Pipe) -> Iterator[pa.Table]:
+        blocks, self._is_text = self._blocks(pipe), True
+        if is_blank(head := head_of(blocks)):
+            return
+        sample: list[tuple[Grammar, Passage]] = []
+        form = format_of(head, _NAME, self._options, lambda: iter(sample))
+        grammar = form.grammar(head, _NAME)
+        for piece in rows_of(chain([head], blocks), grammar, _NAME, self._options.footer, before=1 << 40):
+            passage = Passage(bytes(piece.text), _NAME, piece.line, grammar.syntax, piece.has_gaps)
+            sample = sample or [(grammar, passage)]
+            parsed = form.parser(grammar, self._chosen or grammar.names)(passage)
+            columns = {name: values for name, values in parsed.items() if isinstance(values, pa.Array)}
+            self._faults = {name: fault for name, fault in parsed.items() if name not in columns} | self._faults
+            self.check(self._chosen or ())
+            nulls = pa.nulls(piece.rows)
+            yield pa.table([columns.get(name, nulls) for name in grammar.names], grammar.names)
+
+    def _blocks(self, pipe: Pipe) -> Iterator[bytes]:
+        magic, pipe.is_hasty = pipe.peek(MAGIC_BYTES), True
+        with reading(_NAME), suppress(Late):
+            yield from decoded(pipe, magic, _NAME, self._options.encoding)[0]
+            return
+        raise Late
