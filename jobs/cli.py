@@ -37,6 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, ClusterError) as error:
         for line in error.args:
             click.echo(f"Error: {printable(redacted(line))}", err=True)
+    except OSError as error:  # Such as a full disk under a redirection.
+        place = f": {error.filename}" if error.filename else ""
+        click.echo(f"Error: {printable(redacted(f'{error.strerror or error}{place}'))}.", err=True)
+        _drop_unwritten_output()
     except MemoryError:
         click.echo("Error: out of memory. State what is free with --memory, and the fit will keep to it.", err=True)
     except click.Abort:
@@ -44,3 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr.flush()
         os._exit(INTERRUPTED)  # A normal exit would wait for the running tasks.
     return FAULT
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try once more as it exits, and change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

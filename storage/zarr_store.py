@@ -31,6 +31,7 @@ from fitonce.storage.source import (
 )
 from fitonce.storage.zarr_arrays import StoredArray, stored_arrays
 from fitonce.storage.zarr_conventions import Decoding
+from fitonce.storage.zarr_shards import absent_in_shards
 from fitonce.storage.zarr_zip import ZippedStore
 from fitonce.storage.zipped import is_zipped_store
 
@@ -53,6 +54,9 @@ class _MeteredStore(WrapperStore[Store]):
         else:
             self._meter.bytes_read += len(data)
         return data
+
+    async def count_absent(self, array: Any, wanted: Sequence[Sequence[int]]) -> None:
+        self._meter.absent_chunks += await absent_in_shards(array, self._store, wanted)
 
 
 def _open_store(location: Location, is_zipped: bool) -> Store:
@@ -83,13 +87,27 @@ class _Selection:
             return {self.vector: pa.FixedSizeListArray.from_arrays(self.decoding.column(values.T.ravel()), len(values))}
         return dict(zip(self.names, map(self.decoding.column, values), strict=True))
 
-    def pieces(self, store: Store, start: int, stop: int, run: Callable[[Any], Any]) -> Iterator[NDArray[Any]]:
+    def pieces(self, store: _MeteredStore, start: int, stop: int, run: Callable[[Any], Any]) -> Iterator[NDArray[Any]]:
         """Rows `start` to `stop` as [column, row] arrays, cut only where the array's own chunks end."""
         array: Any = zarr.AsyncArray(self.metadata, StorePath(store, self.path))
+        if array.shards:
+            run(store.count_absent(array, self._chunk_numbers(array, start, stop)))
         while start < stop:
             rows = slice(start, min(stop, (start // self.step + 1) * self.step))
             yield self._piece(array, rows, run)
             start = rows.stop
+
+    def _chunk_numbers(self, array: Any, start: int, stop: int) -> list[Sequence[int]]:
+        """Along each axis, of the chunks that are read and begin within these rows."""
+        numbers: list[Sequence[int]] = [
+            range(-(-size // chunk)) for size, chunk in zip(array.shape, array.chunks, strict=True)
+        ]
+        if array.ndim == 2:
+            numbers[1 - self.axis] = sorted(
+                {position // array.chunks[1 - self.axis] for position in self.positions or ()}
+            )
+        numbers[self.axis] = range(*(-(-end // array.chunks[self.axis]) for end in (start, stop)))
+        return numbers
 
     def _piece(self, array: Any, rows: slice, run: Callable[[Any], Any]) -> NDArray[Any]:
         if self.positions is None:

@@ -138,11 +138,13 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so it is no spec.")
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's `>` writes.
         return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not text in UTF-8, as TOML must be. Save it so.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         hint = " Write a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
