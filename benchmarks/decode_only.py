@@ -1,8 +1,9 @@
-"""The floor for a fit: decode every chunk of a Parquet folder or a Zarr store, and do nothing with it.
+"""The floor for a fit: decode every chunk of a Parquet folder, Zarr store or CSV file, and do nothing with it.
 
-Usage: decode_only.py DATA THREADS [COLUMNS]
+Usage: decode_only.py DATA THREADS [COLUMNS|BYTES]
 
 COLUMNS asks pyarrow for so many at a time, as fitonce does, instead of for a whole row group.
+BYTES has it parse CSV in ranges of lines of that size, instead of into one table.
 """
 
 import sys
@@ -40,7 +41,29 @@ def decode_zarr(store: Path, pool: ThreadPoolExecutor) -> int:
     return sum(pool.map(decode, range(arrays[0].nchunks)))
 
 
+def decode_csv(path: Path, pool: ThreadPoolExecutor, step: int = 0) -> int:
+    """No field may span lines."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    if not step:
+        pa.set_cpu_count(int(sys.argv[2]))
+        return csv.read_csv(path).num_rows
+    schema = csv.open_csv(path).schema
+    reading = csv.ReadOptions(use_threads=False, block_size=2 * step, column_names=schema.names)
+    converting = csv.ConvertOptions(column_types=schema)
+
+    def decode(start: int) -> int:
+        with path.open("rb") as file:
+            file.seek(start)
+            text = file.read(max(0, step - len(file.readline()))) + file.readline()
+        return csv.read_csv(pa.BufferReader(text), reading, convert_options=converting).num_rows if text else 0
+
+    return sum(pool.map(decode, range(0, path.stat().st_size, step)))
+
+
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     with ThreadPoolExecutor(int(sys.argv[2])) as threads:
-        print((decode_zarr if data.suffix == ".zarr" else decode_parquet)(data, threads, *map(int, sys.argv[3:])))
+        decode = {".zarr": decode_zarr, ".csv": decode_csv}.get(data.suffix, decode_parquet)
+        print(decode(data, threads, *map(int, sys.argv[3:])))

@@ -126,6 +126,7 @@ class Scoring:
                 raise InputError(f"No column {name!r} in {self.source.name} to keep. {suggest(name, scalars)}")
             if name in scorer.names:
                 raise InputError(f"The column {name!r} cannot be kept: the predictions have one of that name.")
+            self.source.dtype(name)  # Text files then give it in one type throughout.
         # A model with an intercept alone still needs the number of rows.
         self.chunks = self.source.chunks(list(dict.fromkeys([*used_columns(features), *scorer.carried])) or scalars[:1])
 

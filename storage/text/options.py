@@ -59,10 +59,10 @@ class TextOptions:
         values = {field.name: (getattr(self, field.name), field.default) for field in fields(TextOptions)}
         return {name: value for name, (value, default) in values.items() if value != default}
 
-    def refuse(self, finding: str) -> None:
+    def refuse(self, finding: str, but: Sequence[str] = ()) -> None:
         """For data of another format, where they would do nothing."""
-        for name in self.given:
-            raise InputError(f"{finding}, and --{name.replace('_', '-')} is for text files. Leave it out.")
+        for name in (name for name in self.given if name not in but):
+            raise InputError(f"{finding}, and --{name.replace('_', '-')} is for CSV files. Leave it out.")
 
 
 @dataclass(frozen=True)

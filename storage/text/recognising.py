@@ -34,4 +34,7 @@ def format_of(head: bytes, file: str, options: TextOptions, sampler: Sampler, ea
             )
     if earlier:
         return earlier
-    return Libsvm() if options.format == "libsvm" or (not options.format and is_libsvm(head)) else Csv(options, sampler)
+    if options.format == "libsvm" or (not options.format and not options.delimiter and is_libsvm(head)):
+        options.refuse(f"{file} is LIBSVM", but=("format", "encoding", "footer"))
+        return Libsvm()
+    return Csv(options, sampler)

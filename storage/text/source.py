@@ -123,7 +123,7 @@ class TextSource:
     def fingerprint(self) -> str:
         with reading(self.name):
             files = digest(data_files(self._location))
-        return f"{files} {self._location.text.given}" if self._location.text else files
+        return f"{files} {self._options.given}" if self._options.given else files
 
     def kind(self, column: str) -> Kind:
         of_key = self._names.column(column).dtype

@@ -1,0 +1,58 @@
+import gzip
+import pickle
+import tempfile
+
+import fsspec
+import pytest
+from texts import read, saved
+
+from fitonce import InputError, Text
+from fitonce.storage.formats import open_source
+from fitonce.storage.source import Meter
+
+ROWS = 60_000
+CONTENT = ("n,note\n" + "".join(f'{n},"one\ntwo"\n\n' if n % 7 else f"{n},three\n" for n in range(ROWS))).encode()
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda content: gzip.compress(content, 1)])
+def test_chunks_can_be_read_in_any_order_and_by_another_process(tmp_path, pack):
+    chunks = open_source(path := saved(tmp_path, pack(CONTENT))).chunks(["n"])
+    meter = Meter()
+    assert len(chunks) > 50
+    assert len(pickle.dumps(chunks[-1])) < 2000
+    assert sum(chunk.rows for chunk in chunks) == ROWS
+    for chunk in reversed(pickle.loads(pickle.dumps(chunks))):
+        for batch in chunk.read(300, meter):
+            assert batch.columns["n"].to_pylist() == list(range(batch.first_row, batch.first_row + batch.rows))
+    assert meter.bytes_read == pytest.approx(path.stat().st_size, rel=0.001)
+
+
+def test_a_footer_may_span_pieces(tmp_path):
+    assert read(Text(saved(tmp_path, b"n\n" + b"100000000000\n" * 2000), footer=1000)) == {"n": [10**11] * 1000}
+
+
+def test_a_file_that_is_not_local_is_read_too():
+    with fsspec.open("memory://texts/a.csv.gz", "wb", compression="gzip") as file:
+        file.write(b"a\n1\n")
+    fsspec.filesystem("memory").pipe("texts/b.csv", b"a\n2\n")
+    assert read("memory://texts") == {"a": [1, 2]}
+
+
+@pytest.mark.parametrize("later", ["a\n1\n", "a\n123\n"])
+def test_a_file_that_changes_after_its_lines_were_counted_is_an_error(tmp_path, later):
+    (chunk,) = open_source(saved(tmp_path, "a\n1\n2\n")).chunks(["a"])
+    saved(tmp_path, later)
+    with pytest.raises(InputError, match="changed while it was read"):
+        list(chunk.read(10, Meter()))
+
+
+def test_a_temporary_folder_without_room_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(InputError, match="Set TMPDIR"):
+        read(saved(tmp_path, gzip.compress(b"a\n1\n")))
+
+
+def test_the_fingerprint_changes_with_the_options(tmp_path):
+    path = saved(tmp_path, "a\n1\n")
+    assert open_source(path).fingerprint() == open_source(Text(path)).fingerprint()
+    assert open_source(path).fingerprint() != open_source(Text(path, na="1")).fingerprint()
