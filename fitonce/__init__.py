@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from fitonce.jobs.converting import Conversion, convert
     from fitonce.jobs.estimators import Classifier as Classifier
     from fitonce.jobs.estimators import Regressor as Regressor
+    from fitonce.jobs.inspecting import inspect
+    from fitonce.jobs.inspection import Inspection
     from fitonce.jobs.queue.api import run, submit
     from fitonce.jobs.queue.inquiry import cancel, status
     from fitonce.jobs.report.findings import Report
@@ -29,6 +31,7 @@ __all__ = [
     "Conversion",
     "Evaluation",
     "InputError",
+    "Inspection",
     "Loss",
     "Model",
     "Nonlinear",
@@ -39,6 +42,7 @@ __all__ = [
     "convert",
     "fit",
     "generate",
+    "inspect",
     "load",
     "merge",
     "report",
@@ -56,6 +60,7 @@ _HOMES = {
     "Conversion": "jobs.converting",
     "Evaluation": "pipeline.evaluation",
     "InputError": "storage.errors",
+    "Inspection": "jobs.inspection",
     "Loss": "pipeline.families.own",
     "Model": "pipeline.model",
     "Nonlinear": "pipeline.families.nonlinear",
@@ -67,6 +72,7 @@ _HOMES = {
     "convert": "jobs.converting",
     "fit": "jobs.api",
     "generate": "jobs.workloads",
+    "inspect": "jobs.inspecting",
     "load": "pipeline.model",
     "merge": "jobs.api",
     "report": "jobs.report.running",

@@ -16,6 +16,7 @@ from fitonce.jobs.budgeting import alone, budget_of
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.jobs.shuffling import Flow, Mover, Reading
+from fitonce.pipeline.allocator import release_heaps
 from fitonce.pipeline.budget import Budget
 from fitonce.pipeline.scan import Observer
 from fitonce.storage.atomic import check_destination
@@ -27,13 +28,14 @@ from fitonce.storage.source import open_bytes
 from fitonce.storage.stream import StreamSource
 from fitonce.storage.units import MIB, format_size
 from fitonce.storage.whole_rows import plain_schema, regrouped, row_bytes, stored_schema
-from fitonce.storage.writers import output_format, write_table
+from fitonce.storage.writers import output_format, write_as
 
 _GROUP_BYTES, _MOST_GROUP_ROWS, _LEAST_GROUP_ROWS = 24 * MIB, 1 << 17, 1 << 13
 _LEAST_GROUPS = 16  # So that a fit has chunks for its threads.
 _LEAST_PIECE_BYTES, _GOOD_PIECE_BYTES, _MOST_PIECE_BYTES = 4 * MIB, 12 * MIB, 64 * MIB
-_PIECES_PER_TASK, _PIECES_ON_THE_WAY, _PIECES_AT_THE_WRITER = 3, 4, 2
+_PIECES_PER_TASK, _PIECES_ON_THE_WAY, _PIECES_AT_THE_WRITER = 4, 4, 2
 _GROUPS_AT_THE_WRITER = 3
+_HEAP_BYTES = 48 * MIB  # That Arrow's allocator holds for a thread, beyond what is in use.
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def convert(
         )
         form.check(schema, out)
         observer.pass_began(1 + is_spilled, flow.rows)
-        notes = write_table(out, _groups(flow, observer), schema, folder)
+        notes = write_as(form, out, _groups(flow, observer), schema, folder)
     warnings = notes + mover.meter.warnings(source.name)
     seconds = time.perf_counter() - started
     return Conversion(os.fspath(out), form.name, flow.rows, stored.names, reading.seed, seconds, warnings)
@@ -120,15 +122,18 @@ class _Plan(NamedTuple):
 
 def _plan(budget: Budget, reader_bytes: int, is_spilled: bool) -> _Plan:
     """As many tasks as leave each a piece of a good size. The writer starts only when the spilling is over."""
-    writer_bytes = _GROUPS_AT_THE_WRITER * _GROUP_BYTES
     per_task = _PIECES_PER_TASK + _PIECES_ON_THE_WAY * bool(budget.processes)
 
     def needs(tasks: int) -> list[tuple[int, int]]:
         """For each phase: its fixed bytes, and its pieces."""
         pieces = tasks * per_task + _PIECES_AT_THE_WRITER + _PIECES_ON_THE_WAY * (not budget.has_own_threads)
+        writer_bytes = _GROUPS_AT_THE_WRITER * _GROUP_BYTES + tasks * _HEAP_BYTES
         if not is_spilled:
             return [(writer_bytes + (tasks + 1) * reader_bytes, pieces)]
-        return [(max(tasks, 1) * reader_bytes, max(tasks, 1) * _PIECES_PER_TASK), (writer_bytes, pieces)]
+        return [
+            (max(tasks, 1) * (reader_bytes + _HEAP_BYTES), max(tasks, 1) * _PIECES_PER_TASK),
+            (writer_bytes, pieces),
+        ]
 
     def piece_bytes(tasks: int) -> int:
         return min((budget.memory - budget.baseline - fixed) // pieces for fixed, pieces in needs(tasks))
@@ -163,6 +168,7 @@ def _groups(flow: Flow, observer: Observer) -> Iterator[pa.Table]:
         done += len(group)
         yield group
         del group
+        release_heaps()
         observer.rows_read(0, done)
     if done != flow.rows:
         raise InputError(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fitonce.pipeline.allocator import release_heaps
 from fitonce.pipeline.scan import Executor, Observer
 from fitonce.storage.schema import Schemas
 from fitonce.storage.source import ENDLESS, Chunk, Meter
@@ -206,29 +207,24 @@ def _read(reading: Reading, stretch: _Stretch) -> tuple[list[pa.Table], Meter]:
             tables.append(conformed(table, reading.schema))
             if (room := room - table.nbytes) < 0:
                 return [], Meter()
-    _release()
+    release_heaps()
     return tables, meter
 
 
 def _scatter(shared: tuple[Reading, Scatter], stretch: _Stretch) -> tuple[list[Run], Meter]:
     (reading, scatter), meter = shared, Meter()
     runs = list(scatter.runs(reading.with_keys(reading.tables(stretch, meter), stretch.first_row)))
-    _release()
+    release_heaps()
     return runs, meter
 
 
 def _scatter_again(scatter: Scatter, buckets: Buckets) -> list[Run]:
     runs = list(scatter.runs(buckets.tables()))
-    _release()
+    release_heaps()
     return runs
 
 
 def _gather(schema: pa.Schema, buckets: Buckets) -> pa.Table:
     table = gathered(schema, buckets)
-    _release()
+    release_heaps()
     return table
-
-
-def _release() -> None:
-    """Each thread's heap would else stay as large as it ever was."""
-    pa.default_memory_pool().release_unused()

@@ -24,6 +24,11 @@ def reuse_freed_memory() -> None:
 def return_freed_memory() -> None:
     """After a job, so that the next one finds the memory that the ledger says is free."""
     gc.collect()
+    release_heaps()
+
+
+def release_heaps() -> None:
+    """Arrow's and the C library's, which would else stay as large as they ever were."""
     pa.default_memory_pool().release_unused()
     _trim()
 

@@ -1,15 +1,17 @@
 """A table as one Parquet file or a folder of them, with a row group for each chunk."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fitonce.storage.source import Kind, kind_of
+from fitonce.storage.source import Kind, is_list, kind_of
 
 _CHUNKS_PER_FILE = 8
+_TRIED_VALUES = 4096
+_WIDE_NUMBERS = (pa.float32(), pa.float64(), pa.int32(), pa.int64())
 
 
 def refusal(field: pa.Field) -> str:
@@ -20,10 +22,13 @@ def refusal(field: pa.Field) -> str:
     return ""
 
 
-def write_file(path: Path, chunks: Iterable[pa.Table], schema: pa.Schema) -> list[str]:
+def write_file(path: Path, chunks: Iterator[pa.Table], schema: pa.Schema, is_usual: bool = False) -> list[str]:
+    """The usual encoding tries a dictionary for every column. On numbers that all differ it is slow, and larger."""
     written = pa.schema([field.with_type(_written_type(field.type)) for field in schema])
-    with pq.ParquetWriter(path, written, compression="snappy") as writer:
-        for chunk in chunks:
+    first = [next(chunks)]
+    repeating = is_usual or _repeating_leaves(first[0], written)
+    with pq.ParquetWriter(path, written, compression="snappy", use_dictionary=repeating) as writer:
+        for chunk in _before(first, chunks):
             writer.write_table(chunk if chunk.schema == written else chunk.cast(written))
             del chunk  # While the next is made.
     coded = [field for field in schema if pa.types.is_dictionary(field.type)]
@@ -34,13 +39,35 @@ def write_file(path: Path, chunks: Iterable[pa.Table], schema: pa.Schema) -> lis
     ]
 
 
-def write_folder(path: Path, chunks: Iterator[pa.Table], schema: pa.Schema) -> list[str]:
+def write_folder(path: Path, chunks: Iterator[pa.Table], schema: pa.Schema, is_usual: bool = False) -> list[str]:
     path.mkdir()
     notes, number = list[str](), 0
     while first := list(islice(chunks, 1)):
-        some = chain((first.pop() for _ in range(1)), islice(chunks, _CHUNKS_PER_FILE - 1))  # None outlives its turn.
-        notes, number = write_file(path / f"part-{number:05}.parquet", some, schema), number + 1
+        some = _before(first, islice(chunks, _CHUNKS_PER_FILE - 1))
+        notes, number = write_file(path / f"part-{number:05}.parquet", some, schema, is_usual), number + 1
     return notes
+
+
+def _before(first: list[pa.Table], rest: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Empties the list, so that its table does not outlive its turn."""
+    yield first.pop()
+    yield from rest
+
+
+def _repeating_leaves(chunk: pa.Table, schema: pa.Schema) -> list[str]:
+    """The paths of all stored columns but those of numbers that mostly differ."""
+    varied = set()
+    for name, column in zip(chunk.column_names, chunk.columns, strict=True):
+        values = column[:_TRIED_VALUES].combine_chunks()
+        if pa.types.is_map(values.type):
+            name, values = f"{name}.key_value.value", pa.concat_arrays([values]).items
+        elif is_list(values.type) or pa.types.is_fixed_size_list(values.type):
+            name, values = f"{name}.list.element", values.flatten()
+        if values.type in _WIDE_NUMBERS and 4 * len(values[:_TRIED_VALUES].unique()) > 3 * _TRIED_VALUES:
+            varied.add(name)
+    pq.write_metadata(schema, empty := pa.BufferOutputStream())
+    leaves = pq.read_metadata(pa.BufferReader(empty.getvalue())).schema
+    return [path for position in range(len(leaves)) if (path := leaves.column(position).path) not in varied]
 
 
 def _written_type(dtype: pa.DataType) -> pa.DataType:

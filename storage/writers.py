@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -67,29 +67,27 @@ def output_format(path: str | os.PathLike[str]) -> Format:
     return _FOLDER
 
 
-def write_table(
+def write_table(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> None:
+    """Parquet gets pyarrow's default encodings, as the files that people have do."""
+    if (form := output_format(path)) in (_PARQUET, _FOLDER):
+        form = replace(form, write=partial(form.write, is_usual=True))  # type: ignore[call-arg]
+    write_as(form, path, chunks)
+
+
+def write_file(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> list[str]:
+    """One file: text if its name says so, and else Parquet. Returns warnings."""
+    named = (form for ending, form in _BY_ENDING.items() if os.fspath(path).lower().endswith(ending))
+    return write_as(next((form for form in named if not form.is_folder), _PARQUET), path, chunks)
+
+
+def write_as(
+    form: Format,
     path: str | os.PathLike[str],
     chunks: Iterator[pa.Table],
     schema: pa.Schema | None = None,
     drafts: Path | None = None,
 ) -> list[str]:
     """There must be at least one chunk. Without a schema, the first gives it. Returns warnings."""
-    return _write(output_format(path), path, chunks, schema, drafts)
-
-
-def write_file(path: str | os.PathLike[str], chunks: Iterator[pa.Table]) -> list[str]:
-    """One file: text if its name says so, and else Parquet. Returns warnings."""
-    named = (form for ending, form in _BY_ENDING.items() if os.fspath(path).lower().endswith(ending))
-    return _write(next((form for form in named if not form.is_folder), _PARQUET), path, chunks, None, None)
-
-
-def _write(
-    form: Format,
-    path: str | os.PathLike[str],
-    chunks: Iterator[pa.Table],
-    schema: pa.Schema | None,
-    drafts: Path | None,
-) -> list[str]:
     with replacing(path, drafts) as draft:
         if schema is None:
             first = next(chunks)

@@ -55,12 +55,15 @@ class Decoding:
     reinterpreted: str | None = None  # As this type of NumPy.
     packing: tuple[float, float] | None = None  # The scale and the offset.
     clock: _Clock | None = None
+    zone: str | None = None  # Of times, which NumPy has only in UTC. `convert` writes this attribute.
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], attributes: Mapping[str, Any], fill: Any) -> "Decoding":
         """`fill` is the array's own fill value. Only in xarray's use of format 2 does it mean that one is missing."""
         if dtype.kind == "b":
             return cls()
+        if dtype.kind == "M" and isinstance(zone := attributes.get("time_zone"), str):
+            return cls(zone=zone)
         marks = [fill] if "_ARRAY_DIMENSIONS" in attributes else []
         marks += [attributes.get("_FillValue"), *np.ravel(attributes.get("missing_value", [])).tolist()]
         if dtype.kind not in "iuf":
@@ -98,7 +101,9 @@ class Decoding:
             return pa.array(
                 values.astype(object), pa.string() if values.dtype.kind == "T" else None, absent, from_pandas=True
             )
-        return pa.array(values, mask=absent)
+        column = pa.array(values, mask=absent)
+        is_zoned = self.zone and pa.types.is_timestamp(column.type)
+        return column.cast(pa.timestamp(column.type.unit, self.zone)) if is_zoned else column
 
 
 _ARROW_UNITS = [(unit, 1) for unit in ("D", "s", "ms", "us", "ns")]

@@ -3,10 +3,30 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from fitonce.jobs.commands.flags import JSON, MEMORY, QUIET, WORKERS, flag, flags, switch
+from fitonce.jobs.commands.flags import JSON, MEMORY, MODEL, QUIET, WORKERS, flag, flags, switch
 from fitonce.jobs.commands.output import deliver
 from fitonce.jobs.commands.text_flags import reads_text
+
+
+@click.command()
+@flags(click.argument("data"), click.argument("formula", required=False), MODEL)
+@flag("--solver", "NAME", "online (default), batch or stochastic.", "online")
+@flags(MEMORY, WORKERS, JSON)
+@reads_text
+def inspect(data: object, formula: str | None, as_json: bool, **options: Any) -> int:
+    """Show the columns, chunks, missing values and order of DATA, from its metadata and a sample.
+
+    With a FORMULA, and any options of its fit, it also shows the memory that the fit needs.
+    """
+    from fitonce.jobs import inspecting
+
+    source = click.get_current_context().get_parameter_source
+    given = {name: value for name, value in options.items() if source(name) is not ParameterSource.DEFAULT}
+    found = inspecting.inspect(data, formula, **given)
+    deliver([], found.to_dict if as_json else found.summary, found.warnings)
+    return 0
 
 
 @click.command()
@@ -31,4 +51,4 @@ def convert(data: object, out: str, as_json: bool, quiet: bool, **options: Any) 
     return 0
 
 
-COMMANDS = [convert]
+COMMANDS = [inspect, convert]
