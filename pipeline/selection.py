@@ -12,6 +12,7 @@ from fitonce.pipeline.arrays import Floats, Mask
 from fitonce.pipeline.expression import COMPARISONS, Call, Column, Constant, Expression
 from fitonce.pipeline.formula import Factor, Holdout, used_columns
 from fitonce.pipeline.frame import Frame
+from fitonce.storage.parquet_folder import key_folders
 from fitonce.storage.source import Batch, Chunk, Source
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -40,7 +41,7 @@ def is_held(batch: Batch, holdout: Holdout, salt: int) -> Mask:
 def draws(batch: Batch, salt: int) -> Floats:
     """A uniform number for each row, from its place in its file and that file's name and partition."""
     *folders, base = batch.file.split("/")
-    named = [folder for folder in folders if "=" in folder] or folders[-1:] * base.startswith("part")
+    named = key_folders(batch.file) or folders[-1:] * base.startswith("part")
     places = batch.first_row + (np.arange(batch.rows) if batch.offsets is None else batch.offsets)
     name = zlib.crc32("/".join([*named, base]).encode(errors="replace"), salt % 2**32)
     return _uniform(places.astype(np.uint64) + np.uint64(name << 32))

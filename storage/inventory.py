@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fitonce.storage.errors import reading
 from fitonce.storage.formats import is_store
 from fitonce.storage.location import Location, Stamp, digest
-from fitonce.storage.parquet_folder import data_files
+from fitonce.storage.parquet_folder import data_files, key_folders
 
 _PIECES, _PIECE_BYTES = 4, 1 << 16
 
@@ -63,7 +63,7 @@ def _total(store: Location) -> Stamp:
 
 def _signature(location: Location, path: str, size: int) -> str:
     """Its partition, its size, and evenly spaced pieces. The last holds the end of the footer, with statistics."""
-    content = hashlib.sha256(repr([[folder for folder in path.split("/")[:-1] if "=" in folder], size]).encode())
+    content = hashlib.sha256(repr([key_folders(path), size]).encode())
     for piece in range(_PIECES):
         start = max(size - _PIECE_BYTES, 0) * piece // (_PIECES - 1)
         content.update(location.filesystem.cat_file(path, start, min(start + _PIECE_BYTES, size)) if size else b"")

@@ -42,6 +42,11 @@ def data_files(location: Location) -> dict[str, Stamp]:
     return {path: files[path] for path in paths}
 
 
+def key_folders(path: str) -> list[str]:
+    """Those named `key=value`, which stay a file's own wherever its table is moved."""
+    return [folder for folder in path.split("/")[:-1] if "=" in folder]
+
+
 def partition_keys(paths: Sequence[str], location: Location) -> list[dict[str, pa.Scalar]]:
     """For each file, its `key=value` folders. A key whose values are all numbers is numeric, unless known as text."""
     top = len(_table_root(location.root))

@@ -1,12 +1,12 @@
 """The commands that make test data and the scaling report."""
 
-import json
 import shlex
 from typing import Any
 
 import click
 
 from fitonce.jobs.commands.flags import JSON, QUIET
+from fitonce.jobs.commands.output import deliver
 from fitonce.storage.errors import InputError, printable
 
 
@@ -57,7 +57,7 @@ def report(spec: str | None, only: str | None, as_json: bool, quiet: bool, **opt
         raise InputError(f"--only takes the numbers of experiments, such as 1,7, and not {only!r}.")
     numbers = None if words is None else list(map(int, words))
     result = running.report(spec, only=numbers, progress=not quiet, **options)
-    click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
+    deliver([], result.to_dict if as_json else result.summary, [])
     return result.exit_status
 
 

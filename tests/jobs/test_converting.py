@@ -22,7 +22,7 @@ PLAIN = pa.table(
         "small": pa.array([0, 7, None], pa.uint8()),
         "x": pa.array([0.1, 2.0, -3.5], pa.float32()),
         "flag": [True, False, True],
-        "name": ['a,"b"\n', None, "é"],
+        "name": ['a,"b"\nc', None, "é"],
         "day": [dt.date(2020, 2, 29), None, dt.date(1900, 1, 1)],
         "time": pa.array([1, 10**18, None], pa.timestamp("ns", "Asia/Tokyo")),
         "X": pa.array([[1, 2], [3, None], [5, 6]], pa.list_(pa.int16(), 2)),
