@@ -52,6 +52,7 @@ def fit(
     scaling: str = "hessian",
     gain: float = 1.0,
     rows: int | None = None,
+    curvature: str = "auto",
     progress: bool = False,
 ) -> Model:
     """Fit a regression model to a path, glob or URL, a table or frame of any common kind, or an iterator of tables.

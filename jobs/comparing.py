@@ -23,6 +23,7 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.plan import Reserved
 from fitonce.pipeline.problem import NoModel
 from fitonce.pipeline.scan import Observer, Scan
+from fitonce.pipeline.wide.distance import measure_wide_gap
 from fitonce.storage.errors import InputError
 from fitonce.storage.order import shuffled
 from fitonce.storage.source import Chunk
@@ -65,15 +66,22 @@ def compare_solvers(job: Job, share: Share, watch: Watch, reserved: Reserved | N
     share.pool.everywhere(warm_up)
     if job.options.time is None:
         online, batch = run("online"), run("batch")
-        return _comparison(online, batch, share, has_traces=not batch.result.model.partial)
+        fit, exact = online.result.model, batch.result.model
+        if online.result.inference and batch.result.inference:
+            return _comparison(online, batch, share, has_traces=not exact.partial)
+        both, scan = _comparison(online, batch, share, has_traces=False), _scan(job, job.problem.chunks, share)
+        return both if exact.partial or fit.partial else replace(both, gap=measure_wide_gap(fit, exact, scan))
     rest, held = hold_out(job.problem.chunks, _HELD_ROWS)
     if not held:
         raise InputError(f"{job.problem.name} has too few rows to hold a tenth of them out. Compare without --time.")
     online = run("online", rest)
     batch = _largest_batch(partial(run, "batch"), shuffled(rest, job.options.seed), job.options.seconds, share)
-    scan = Scan(held, job.sizes("batch").cuts, share.stint(), Observer())
-    scores = judge((online.result.model, batch.result.model), scan)
+    scores = judge((online.result.model, batch.result.model), _scan(job, held, share))
     return replace(_comparison(online, batch, share, has_traces=False), time=job.options.seconds, held_out=scores)
+
+
+def _scan(job: Job, chunks: Sequence[Chunk], share: Share) -> Scan:
+    return Scan(chunks, job.sizes("batch").cuts, share.stint(), Observer())
 
 
 def _largest_batch(run: Callable[[Sequence[Chunk]], _Run], chunks: Sequence[Chunk], limit: float, share: Share) -> _Run:
@@ -108,7 +116,9 @@ def _largest_batch(run: Callable[[Sequence[Chunk]], _Run], chunks: Sequence[Chun
 
 def _comparison(online: _Run, batch: _Run, share: Share, has_traces: bool) -> Comparison:
     runs, fit, exact = {"online": online, "batch": batch}, online.result.model, batch.result.model
-    is_alike = not exact.partial and (has_traces or fit.rows == exact.rows)
+    is_alike = (
+        fit.curvature == exact.curvature == "full" and not exact.partial and (has_traces or fit.rows == exact.rows)
+    )
     traces = {
         solver: [(seconds, _gap_on_the_way(layout, theta, batch.result)) for seconds, layout, theta in run.estimates]
         for solver, run in runs.items()
@@ -128,6 +138,7 @@ def warm_up() -> None:
 def _gap_on_the_way(layout: Layout, theta: Floats, result: Result) -> float:
     """A solver's layout only grows, so its last one serves for all its estimates."""
     batch, exact = result.model, result.inference
+    assert exact
     theta = batch.layout.translated(layout, theta)
     centres = np.array(exact.reporter.coding.centres)
     return measure_gap(

@@ -1,7 +1,9 @@
 """What comparing the solvers found: what each cost, and how far apart they end."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -46,8 +48,14 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `compare --json` prints."""
+        return self._as_dict(methodcaller("to_dict"))
+
+    def brief(self) -> dict[str, Any]:
+        return self._as_dict(methodcaller("brief"))
+
+    def _as_dict(self, of_model: Callable[[Model], dict[str, Any]]) -> dict[str, Any]:
         fits = {
-            model.solver: model.to_dict() | {"peak_memory": self.peak_memory[model.solver]}
+            model.solver: of_model(model) | {"peak_memory": self.peak_memory[model.solver]}
             for model in (self.online, self.batch)
         }
         facts: dict[str, Any] = {"gap": finite_or_none(self.gap)}
@@ -60,7 +68,8 @@ class Comparison:
     def summary(self) -> str:
         """The table that `compare` prints."""
         online, batch = models = self.online, self.batch
-        kept = 0 if online.definition().is_quadratic else min(online.keep_rows or 0, online.rows)
+        keeps_none = online.definition().is_quadratic and online.curvature == "full"
+        kept = 0 if keeps_none else min(online.keep_rows or 0, online.rows)
         table = [
             ["", "online", "batch"],
             ["Seconds", *(f"{model.seconds:.2f}" for model in models)],
@@ -72,7 +81,7 @@ class Comparison:
             ["Estimated gap", *(f"{model.estimated_gap:.2g}".replace("nan", "unknown") for model in models)],
             ["Converged", "", "yes" if batch.converged else "NO"],
         ]
-        facts = [*heading(online), ("Model", f"{len(online.estimate.names):,} coefficients"), ("Run on", self.where)]
+        facts = [*heading(online), ("Model", f"{online.coefficient_count:,} coefficients"), ("Run on", self.where)]
         if self.held_out and self.time:
             table.insert(2, ["Rows fitted", *(f"{model.rows:,}" for model in models)])
             table.append(["Held-out deviance per row", *(f"{value:.6g}" for value in self.held_out.deviances)])
@@ -99,7 +108,7 @@ class Comparison:
             raise InputError(
                 NO_TIMED_PLOT
                 if self.held_out
-                else "There are no gaps to draw: they need a whole batch fit of a linear predictor."
+                else "There are no gaps to draw: they need a whole batch fit, linear and with full curvature."
             )
         draw_traces(
             self.traces, {model.solver: model.passes for model in (self.online, self.batch)}, self.online.formula, path

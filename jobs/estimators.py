@@ -77,7 +77,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _values(self) -> Floats:
         """[predictor, coefficient], beginning with the intercept. An aliased one is zero."""
         check_is_fitted(self)
-        values = np.nan_to_num(self.model_.estimate.values).reshape(self.model_.layout.width, -1)
+        values = np.nan_to_num(np.array(list(self.model_.coefficients.values()), float)).reshape(
+            self.model_.layout.width, -1
+        )
         return np.pad(values, ((0, 0), (int(not self.model_.layout.formula.has_intercept), 0)))
 
 

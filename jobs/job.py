@@ -1,6 +1,7 @@
 """A fit from end to end: the data, the budget, the executor and the solver."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -19,11 +20,14 @@ from fitonce.pipeline.fitting import Fitting, Outcomes, Result
 from fitonce.pipeline.held_out import Predictor
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.online.learner import Learner
-from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, choose_sizes, make_plan
+from fitonce.pipeline.plan import Plan, Reserved, Room, Sizes, Wide, choose_sizes, make_plan
 from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.scan import Observer, OutOfTime, Scan
 from fitonce.pipeline.state_file import Knowledge
 from fitonce.pipeline.text_columns import text_columns
+from fitonce.pipeline.wide.curvatures import CURVATURES
+from fitonce.pipeline.wide.learner import WideLearner
+from fitonce.pipeline.wide.sizes import MOST_FULL, choose_wide
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import knowing_text, open_source
 from fitonce.storage.order import shuffled
@@ -40,7 +44,7 @@ class Job:
         formula: str | Knowledge,
         options: Options,
         opener: Callable[..., Source] = open_source,
-        earlier: Learner | None = None,
+        earlier: Learner | WideLearner | None = None,
     ) -> None:
         """With what a state knows in place of a formula, the job goes on from that state's learner."""
         data = knowing_text(data, text_columns(earlier.layout)) if earlier else data
@@ -59,9 +63,59 @@ class Job:
         job.options = replace(self.options, **options)
         return job
 
+    def widened(self) -> "Job":
+        """For one that `may_widen`: the same, wide from the start."""
+        job = self.varied(curvature=self.curvature)
+        vars(job).pop("own_sizes", None)
+        job.is_wide = True
+        return job
+
+    @property
+    def curvature(self) -> str:
+        """That which it has if it is wide."""
+        if isinstance(self.earlier, WideLearner):
+            return self.earlier.curvature.name
+        return self.options.curvature if self.options.curvature in CURVATURES else "hybrid"
+
+    @property
+    def may_widen(self) -> bool:
+        return self.options.curvature == "auto" and not self.options.obstacle_to_width(self.objective)
+
+    @property
+    def most_full(self) -> float:
+        """The coefficients beyond which it widens, however much room there is. A state that has more stays as it is."""
+        return math.inf if self.earlier and self.earlier.layout.size > MOST_FULL else MOST_FULL
+
+    @cached_property
+    def is_wide(self) -> bool:
+        """From the start. Else it may still widen, once its levels are found."""
+        if self.options.curvature in CURVATURES or isinstance(self.earlier, WideLearner):
+            return True
+        if not self.may_widen:
+            return False
+        if (1 + len(self.problem.formula.numeric_terms)) * self.problem.cost.family.width > self.most_full:
+            return True
+        try:
+            make_plan(self.problem, self._budget, self._full_sizes(self.options.solver, self.problem))
+        except InputError:
+            return True
+        return False
+
     def sizes(self, solver: str, problem: Problem | None = None) -> Sizes:
-        keep_rows = self.options.keep_rows and int(self.options.keep_rows)
-        return choose_sizes(problem or self.problem, self._budget, keep_rows, solver != "batch")
+        problem = problem or self.problem
+        return self._wide(solver, problem).sizes if self.is_wide else self._full_sizes(solver, problem)
+
+    def _full_sizes(self, solver: str, problem: Problem) -> Sizes:
+        return choose_sizes(problem, self._budget, self._keep_rows, solver != "batch")
+
+    def _wide(self, solver: str, problem: Problem) -> Wide:
+        held = self.earlier.curvature.capacity if isinstance(self.earlier, WideLearner) else None
+        reads_again = solver == "batch" or self.options.reads_again
+        return choose_wide(problem, self._budget, self._keep_rows, self.curvature, reads_again, held)
+
+    @property
+    def _keep_rows(self) -> int | None:
+        return self.options.keep_rows and int(self.options.keep_rows)
 
     @cached_property
     def own_sizes(self) -> Sizes:
@@ -114,6 +168,13 @@ class Job:
         rule = options.scaling, float(options.gain)
         fit = Fit(problem, solver, passes, int(options.seed), sizes.keep_rows, room, *rule)
         fit = replace(fit, path=self.objective.path(), keeps_state=self.keeps_state)
+        if self.is_wide:
+            fit = replace(fit, wide=self._wide(solver, problem))
+        elif self.may_widen and isinstance(room, Room):
+            wide, limit = self._wide(solver, problem), int(min(room.limit, self.most_full))
+            fit = replace(
+                fit, room=replace(room, limit=limit), wide=wide, wide_room=Room(self._budget, wide.sizes.footprint)
+            )
         return replace(fit, earlier=self.earlier, earlier_rows=self.earlier.tally.rows_read) if self.earlier else fit
 
 

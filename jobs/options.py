@@ -15,6 +15,7 @@ from fitonce.pipeline.formula_parser import Roles
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.objective import Objective, Penalty
 from fitonce.pipeline.online.stepper import SCALINGS
+from fitonce.pipeline.wide.curvatures import CURVATURES
 from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.units import parse_duration, parse_size
 
@@ -60,6 +61,7 @@ class Options:
     like: str | os.PathLike[str] | Model | None = None
     state: str | os.PathLike[str] | None = None
     half_life: float | str | None = None
+    curvature: str = "auto"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", chosen_family(self.family))
@@ -85,6 +87,7 @@ class Options:
             parse_duration(self.time)
         self._check_model()
         self._check_solver_can()
+        self._check_curvature()
 
     def objective(self, classes: Sequence[str] = ()) -> Objective:
         """With these classes, unless some were given."""
@@ -160,6 +163,33 @@ class Options:
                 "cluster-robust errors read all rows again" if self.clusters else f"--solver {self.solver} keeps none"
             )
             raise InputError(f"--state cannot be given: {cause}.")
+
+    def _check_curvature(self) -> None:
+        if self.curvature not in (known := ("auto", "full", *CURVATURES)):
+            raise InputError(f"Unknown curvature {self.curvature!r}. {suggest(str(self.curvature), known)}")
+        if self.curvature in CURVATURES and (obstacle := self.obstacle_to_width(self.objective())):
+            raise InputError(f"--curvature {self.curvature} {obstacle}.")
+
+    def obstacle_to_width(self, objective: Objective) -> str:
+        """Why the fit needs the whole Hessian, if it does."""
+        cost = objective.cost()
+        wishes = {
+            "a path of penalties": objective.path(),
+            "--l1": objective.l1,
+            "--standardize": objective.standardize,
+            "robust errors": objective.errors != "model",
+            "an estimated dispersion: give --dispersion": cost.alpha,
+            "a nonlinear model": isinstance(cost.family, Nonlinear),
+            f"--solver {self.solver}": self.solver == "stochastic",
+            f"--scaling {self.scaling}": self.scaling != "hessian",
+        }
+        for wish in filter(wishes.get, wishes):
+            return f"cannot be used with {wish}"
+        return (
+            ""
+            if objective.l2
+            else "needs a penalty such as --l2 1, since it cannot find collinear or separated columns"
+        )
 
     def _check_rule(self) -> None:
         if self.scaling not in SOLVERS[self.solver]:

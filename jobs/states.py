@@ -22,13 +22,14 @@ from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.plan import Reserved, usual_keep_rows
 from fitonce.pipeline.problem import Problem, changed
 from fitonce.pipeline.state_file import Knowledge
+from fitonce.pipeline.wide.learner import WideLearner
 from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.formats import location_of
 from fitonce.storage.inventory import Inventory, take_inventory
 from fitonce.storage.units import parse_duration
 
 PathLike = str | os.PathLike[str]
-Kept = tuple[Knowledge, Learner]
+Kept = tuple[Knowledge, Learner | WideLearner]
 
 _LEAST_FADING = 1e-12
 
@@ -53,7 +54,7 @@ class Update:
         elif not self._inventory or self._inventory.new:
             knowledge, learner = start
             keep_rows = int(options.keep_rows or knowledge.keep_rows)
-            earlier = reopened(learner, keep_rows, _fading(self._half_life, 1, time.time() - knowledge.learned))
+            earlier = _reopened(learner, keep_rows, _fading(self._half_life, 1, time.time() - knowledge.learned))
             earlier.layout.salt = 0 if self._inventory else learner.tally.rows_read
             options = replace(options, seed=knowledge.seed, keep_rows=keep_rows)
             with suppress(NoRows):
@@ -116,7 +117,12 @@ def merge_states(paths: Sequence[PathLike], keep_rows: int | None = None) -> tup
     keep_rows = keep_rows or max(*sizes, min(sum(sizes), usual_keep_rows(first.formula, first.objective.cost())))
 
     def learners() -> Iterator[Learner]:
-        for knowledge, learner in map(state_file.read, paths):
+        for path in paths:
+            knowledge, learner = state_file.read(path)
+            if isinstance(learner, WideLearner):
+                raise InputError(
+                    f"{path} is of a wide model, and cannot be merged. Give it the other rows with `update`."
+                )
             fading = _fading(knowledge.half_life, 0, latest - knowledge.learned)
             yield replace(reopened(learner, keep_rows, fading), layout=replace(learner.layout, most_columns=1 << 30))
 
@@ -185,9 +191,13 @@ def _result(kept: Kept, began: float) -> Result:
     knowledge, learner = kept
     problem = Problem("the state", [], knowledge.formula, knowledge.objective.cost())
     fit = Fit(problem, "online", 1, knowledge.seed, knowledge.keep_rows, Reserved(learner.layout.size))
-    learner = reopened(learner, knowledge.keep_rows)
+    learner = _reopened(learner, knowledge.keep_rows)
     fit = replace(fit, path=knowledge.objective.path(), earlier=learner, earlier_rows=learner.tally.rows_read)
     return result_of(fit, learner, began)
+
+
+def _reopened(learner: Learner | WideLearner, keep_rows: int, fading: float = 1.0) -> Learner | WideLearner:
+    return reopened(learner, keep_rows, fading) if isinstance(learner, Learner) else learner.reopened(keep_rows, fading)
 
 
 def _fading(half_life: float | str | None, updates: int, seconds: float) -> float:

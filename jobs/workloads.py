@@ -104,7 +104,8 @@ class Wide:
         return columns | {"y": (random.logistic(size=rows) < eta).astype(np.int8)}, eta
 
     def _zipf(self, random: np.random.Generator, column: int, count: int) -> Indices:
-        return np.searchsorted(self._shares[column], random.random(count) * self._shares[column][-1])
+        shares = self._shares[column]
+        return np.asarray(np.searchsorted(shares, random.random(count) * shares[-1]))
 
 
 class TwoGaussians:

@@ -34,13 +34,21 @@ from fitonce.pipeline.problem import Solution
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.scan import Cursor
 from fitonce.pipeline.tally import Tally
+from fitonce.pipeline.wide.curvatures import CURVATURES
+from fitonce.pipeline.wide.descent import Descent
+from fitonce.pipeline.wide.layout import WideLayout
+from fitonce.pipeline.wide.learner import Answer, WideLearner
+from fitonce.pipeline.wide.solver import WideState
+from fitonce.pipeline.wide.sweep import Sweep
+from fitonce.pipeline.wide.vocabulary import Vocabulary
 from fitonce.storage.atomic import replacing
-from fitonce.storage.bundle import Bundle
+from fitonce.storage.bundle import Bundle, packed, unpacked
 from fitonce.storage.source import Meter
 
 _OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
 _OF_ROWS = (Design, ClassDesign, Bags, Rows, Layout, Quadratic, Expected, Tally, Baseline, HeldRows, Meter)
-_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS)}
+_WIDE = (WideState, WideLearner, WideLayout, Vocabulary, Answer, Descent, Sweep, *CURVATURES.values())
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS, *_WIDE)}
 
 
 def write(path: str | os.PathLike[str], head: dict[str, Any], value: object) -> None:
@@ -74,9 +82,7 @@ def _to_json(value: Any, arrays: dict[int, tuple[int, NDArray[Any]]]) -> Any:
         case np.random.Generator():
             return {"random": value.bit_generator.state}
         case pa.Table():
-            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.schema) as writer:
-                writer.write_table(value)
-            return {"table": _to_json(np.frombuffer(sink.getvalue(), np.uint8), arrays)}
+            return {"table": _to_json(packed(value), arrays)}
         case Formula():
             return {"given": "formula"}
         case Cost():  # What a fit may have changed in it.
@@ -116,9 +122,7 @@ class Reader:
             case {"cost": [l1, l2, scales, alpha]}:
                 return replace(self._cost, l1=l1, l2=l2, scales=self.value(scales)).with_alpha(alpha)
             case {"table": content}:
-                table = pa.ipc.open_stream(pa.py_buffer(self.value(content))).read_all()
-                table.validate(full=True)
-                return table
+                return unpacked(self.value(content))
             case {"class": name}:
                 return _checked(_CLASSES[name](**self.fields(stored)))
         return stored
@@ -134,6 +138,12 @@ def _checked(value: object) -> object:
         case Sample():
             numbers = (value.anchor, value.chance, value.counted, value.alpha)
             soundness.require(all(part is None or part.shape[-1] == len(value) for part in numbers), "kept rows")
+        case WideLearner():
+            for rows in value.kept:
+                soundness.check_rows(rows, value.layout)
+            shape = value.theta.shape
+            is_sound = shape == value.slope.shape and len(value.theta) <= value.layout.columns and value.keep_rows > 0
+            soundness.require(is_sound and value.curvature.is_sound(value.layout), "sums")
         case Learner():
             sizes = (len(loss.point) for loss in (value.summary, value.prior, value.guide))
             soundness.require(max(sizes) <= value.layout.size, "sums")

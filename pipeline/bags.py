@@ -39,7 +39,8 @@ class Bags:
 
     def mean_by_column(self, values: Floats, columns: int) -> Floats:
         """Of one value for each entry. Zero for a column without any."""
-        return np.bincount(self.columns, values, columns) / np.bincount(self.columns, minlength=columns).clip(1)
+        counts = np.bincount(self.columns, minlength=columns)
+        return np.asarray(np.bincount(self.columns, values, columns) / counts.clip(1))
 
     def by_row(self) -> tuple[Indices, Floats]:
         """[row, entry], filled up with zeros in column 0."""

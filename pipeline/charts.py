@@ -31,7 +31,7 @@ def draw_model(
     height = max(3.2 * len(panels), 2 + 0.2 * min(len(names), _MOST_COEFFICIENTS))
     figure = Figure(figsize=(12 if panels else 7.5, height), layout="constrained")
     left, *right = figure.subfigures(1, 1 + bool(panels), squeeze=False)[0]
-    _coefficients(names, columns, level, _styled(left.subplots()))
+    _coefficients(names, columns, level, record.curvature == "full", _styled(left.subplots()))
     for panel, axes in zip(panels, right[0].subplots(len(panels), squeeze=False).flat if right else (), strict=True):
         panel(_styled(axes))
     figure.suptitle(_short(record.formula, 120 if panels else 80), fontsize=10, parse_math=False)
@@ -51,15 +51,17 @@ def draw_evaluation(evaluation: Evaluation, path: str | os.PathLike[str]) -> Non
     write_picture(figure, path)
 
 
-def _coefficients(names: Sequence[str], columns: dict[str, Floats], level: float, axes: Axes) -> None:
+def _coefficients(names: Sequence[str], columns: dict[str, Floats], level: float, is_all: bool, axes: Axes) -> None:
     """The intercept is left out, since it would set the scale."""
     shown = [at for at, name in enumerate(names) if name.split(":")[-1] != "Intercept"] or list(range(len(names)))
     title = f"Coefficients with {100 * level:g}% intervals"
+    if is_bare := not np.isfinite(columns["lower"]).any():
+        title = "Coefficients, without intervals" if is_all else "The largest coefficients, without intervals"
     if len(shown) > _MOST_COEFFICIENTS:
         title += f": the {_MOST_COEFFICIENTS} clearest of {len(shown):,}"
         shown = sorted(sorted(shown, key=lambda at: -np.nan_to_num(abs(columns["statistic"][at])))[:_MOST_COEFFICIENTS])
     values, lower, upper = (columns[key][shown] for key in ("estimate", "lower", "upper"))
-    is_drawn, places = np.isfinite(lower) | (values == 0), np.arange(len(shown))
+    is_drawn, places = np.isfinite(lower) | (values == 0) | is_bare, np.arange(len(shown))
     axes.axvline(0, color="0.5", linewidth=1)
     axes.hlines(places, lower, upper, color=_BLUE)
     axes.plot(values[is_drawn], places[is_drawn], "o", color=_BLUE, markersize=4)

@@ -128,7 +128,9 @@ class Design:
     def cell_matrix(self, columns: int, kind: type = np.float64) -> sparse.csr_array:
         """X with zeros for the intercept and the numeric columns."""
         starts = np.arange(self.rows + 1, dtype=np.int32) * np.int32(len(self.codes))
-        values = self.values.T.astype(kind, order="C").ravel() if self.values.size else np.ones(self.codes.size, kind)
+        values: Floats = (
+            self.values.T.astype(kind, order="C").ravel() if self.values.size else np.ones(self.codes.size, kind)
+        )
         coded = sparse.csr_array((values, self.codes.T.ravel(), starts), shape=(self.rows, columns))
         if not self.bags:
             return coded
@@ -195,7 +197,8 @@ class ClassDesign(Design):
 
 def _rebuilt(kind: type[Design], parts: dict[str, Any]) -> Design:
     """Unpickled arrays may be read-only views of a message, for which the kernels would be compiled anew."""
-    return kind(**{name: np.array(part) if isinstance(part, np.ndarray) else part for name, part in parts.items()})
+    parts |= {name: np.array(part) for name, part in parts.items() if isinstance(part, np.ndarray)}
+    return kind(**parts)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import md5
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from fitonce.pipeline.formula import MISSING, Level
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.source import Kind, kind_of
 
-Levels = pa.Array | list[Level]  # Text and integers stay in Arrow, where millions of them cost little.
+Levels: TypeAlias = pa.Array | list[Level]  # Text and integers stay in Arrow, where millions of them cost little.
 
 
 def distinct(column: pa.Array, place: str) -> tuple[Indices, Levels]:

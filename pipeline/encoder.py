@@ -47,9 +47,11 @@ def build_design(frame: Frame, layout: Layout, may_grow: bool) -> Design:
 class Encoder:
     """Encodes one task's batches, growing its layout and its tally."""
 
-    def __init__(self, layout: Layout, family: Family, meter: Meter, cost: Cost | None = None) -> None:
+    def __init__(
+        self, layout: Layout, family: Family, meter: Meter, cost: Cost | None = None, keeps_held: bool = False
+    ) -> None:
         """Given the cost, it also describes the rows and keeps those that are held out."""
-        self._cost = cost
+        self._cost, self._keeps_held = cost, keeps_held or bool(cost)
         self.layout = layout
         self.family = family
         self.tally = Tally(meter=meter)
@@ -103,7 +105,7 @@ class Encoder:
         own = batch.only(self._columns)
         if not (formula.holdout and (is_held := selection.is_held(batch, formula.holdout, salt)).any()):
             return own
-        if self._cost:
+        if self._keeps_held:
             self.tally.held.add(own, np.where(is_held, selection.draws(batch, salt + 1), np.nan))
         else:
             self.tally.held.count += int(is_held.sum())

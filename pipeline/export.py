@@ -20,7 +20,7 @@ from fitonce.storage.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "fitonce export", 1
+FORMAT, VERSION = "fitonce export", 2  # A model that version 1 can describe is written in that, for its readers.
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")  # A spreadsheet runs a cell that begins with one.
 
 
@@ -40,28 +40,29 @@ def write_scoring(
     if record.classes:  # The reference class gets zeros, so that every class is scored alike.
         values = np.pad(values, ((0, 0), (len(record.classes) - layout.width, 0)))
     listed = values.tolist() if record.classes else values[:, 0].tolist()
-    dense, categorical = enumerate(layout.centres.tolist(), start=1), iter(layout.cells)
+    dense, categorical = enumerate(layout.centres.tolist(), start=1), iter(range(len(formula.categorical_terms)))
     terms = []
     for term in formula.terms:
         if term.categorical:
-            centre, cells = 0.0, next(categorical)
+            centre, cells = 0.0, layout.listed_cells(next(categorical))
         else:
             column, centre = next(dense)
-            cells = {(): column}
+            cells = iter([((), column)])
         terms.append(
             {
                 "name": term.name,
                 "numbers": [factor_to_json(factor) for factor in term.numeric],
                 "centre": centre,
                 "categories": [factor_to_json(factor) for factor in term.categorical],
-                "cells": [{"levels": cell, "value": listed[column]} for cell, column in cells.items()],
+                "cells": [{"levels": cell, "value": listed[column]} for cell, column in cells],
             }
         )
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if record.curvature != "full" or any(factor.is_open for factor in formula.features) else 1,
         **{key: getattr(record, key) for key in ("formula", "family", "link", "classes", "event", "warnings")},
         "missing": formula.missing,
+        "text_levels": record.curvature != "full",
         "base": listed[0],
         "terms": terms,
         "offset": factor_to_json(formula.offset),

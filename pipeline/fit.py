@@ -7,9 +7,10 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.online.stepper import Stepper
 from fitonce.pipeline.path import Path
-from fitonce.pipeline.plan import Reserved, Room
+from fitonce.pipeline.plan import Reserved, Room, Wide
 from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.triangle import FEW_ROWS
+from fitonce.pipeline.wide.learner import WideLearner
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,10 @@ class Fit:
     start: tuple[Layout, Floats] | None = None  # For the batch solver, instead of its own first guess.
     path: Path | None = None
     keeps_state: bool = False
-    earlier: Learner | None = None  # To go on from. The fit changes it.
+    earlier: Learner | WideLearner | None = None  # To go on from. The fit changes it.
     earlier_rows: int = 0  # That it had read.
+    wide: Wide | None = None  # What it is fitted with if it is wide, or once it outgrows its room.
+    wide_room: Room | None = None  # For the latter. With `wide` and without this, it is wide from the start.
 
     def stepper(self) -> Stepper | None:
         return Stepper(self.scaling, self.gain) if self.solver == "stochastic" else None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from fitonce.pipeline.batch import BatchSolver, BatchState
 from fitonce.pipeline.clusters import with_cluster_noise
@@ -10,16 +11,20 @@ from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.gauss_newton.solver import GaussNewtonSolver, GaussNewtonState
 from fitonce.pipeline.inference import Inference, infer
+from fitonce.pipeline.layout import TooManyLevels
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.online.solver import OnlineSolver, OnlineState, conclude
 from fitonce.pipeline.passes import reason_to_go_on
 from fitonce.pipeline.problem import NoModel, Solution
 from fitonce.pipeline.scan import Cursor, Scan, one_blas_thread
+from fitonce.pipeline.wide.learner import Answer, WideLearner
+from fitonce.pipeline.wide.solver import WideSolver, WideState
+from fitonce.pipeline.wide.write_up import write_up_wide
 from fitonce.pipeline.write_up import write_up
 from fitonce.storage.errors import InputError
 
-State = OnlineState | BatchState | GaussNewtonState
+State = OnlineState | BatchState | GaussNewtonState | WideState
 
 
 class TooEarly(NoModel):
@@ -29,13 +34,16 @@ class TooEarly(NoModel):
 @dataclass(frozen=True)
 class Result:
     model: Model
-    inference: Inference
-    learner: Learner | None = None  # If the fit keeps its state.
+    inference: Inference | None  # A wide fit has none.
+    learner: Learner | WideLearner | None = None  # If the fit keeps its state.
 
 
-def result_of(fit: Fit, learner: Learner, started: float) -> Result:
+def result_of(fit: Fit, learner: Learner | WideLearner, started: float) -> Result:
     """Of a learner that has nothing more to read."""
     with one_blas_thread:
+        if isinstance(learner, WideLearner):
+            answer, state = learner.answer(), WideState(learner, passes=0, seconds=time.perf_counter() - started)
+            return Result(write_up_wide(fit, state, answer), None, learner)
         solution = conclude(fit, learner)
         inference = infer(solution, fit.problem.cost)
         return Result(write_up(fit, solution, inference, 0, 0, time.perf_counter() - started, ""), inference, learner)
@@ -50,10 +58,13 @@ class Fitting:
     def __init__(self, fits: Mapping[str, Fit], scan: Scan, state: State | None = None) -> None:
         self._fits, self._scan = fits, scan
         fit = next(iter(fits.values()))
-        self._solver: OnlineSolver | BatchSolver | GaussNewtonSolver
+        self._solver: OnlineSolver | BatchSolver | GaussNewtonSolver | WideSolver
         if isinstance(family := fit.problem.cost.family, Nonlinear):
             state = GaussNewtonState()
             self._solver = GaussNewtonSolver(fit, family, scan, state)
+        elif fit.wide and not fit.wide_room:
+            state = state if isinstance(state, WideState) else WideState.initial(fit)
+            self._solver = WideSolver(fit, scan, state)
         elif fit.solver == "batch":
             state = state if isinstance(state, BatchState) else BatchState(fit.new_layout())
             self._solver = BatchSolver(fit, scan, state)
@@ -70,12 +81,19 @@ class Fitting:
 
     def outcomes(self) -> Outcomes:
         """Each fit's result or fault, as soon as it is known. A fault in the reading is raised: it is everyone's."""
+        name, fit = next(iter(self._fits.items()))
         with one_blas_thread:
-            if isinstance(self._solver, OnlineSolver):
-                yield from self._passes(self._solver)
-            else:
-                (name,) = self._fits
-                yield name, self._result(name, self._with_clusters(name, self._solver.solve()))
+            try:
+                if isinstance(self._solver, OnlineSolver):
+                    yield from self._passes(self._solver)
+                elif not isinstance(self._solver, WideSolver):
+                    yield name, self._result(name, self._with_clusters(name, self._solver.solve()))
+            except TooManyLevels:
+                if not fit.wide_room:
+                    raise
+                self._widen(fit)
+            if isinstance(self._solver, WideSolver):
+                yield name, self._wide_result(fit, self._solver.solve())
 
     def best_so_far(self, limit: str) -> Outcomes:
         """Once `outcomes` was stopped by the named limit: a partial model for each fit that it had not yielded."""
@@ -83,14 +101,35 @@ class Fitting:
         for name in list(state.members if isinstance(state, OnlineState) else self._fits):
             try:
                 with one_blas_thread:
-                    solution = solver.best_so_far(name) if isinstance(solver, OnlineSolver) else solver.best_so_far()
-                    result = self._result(name, solution, limit)
+                    if isinstance(solver, WideSolver):
+                        result = self._wide_result(self._fits[name], solver.best_so_far(), limit)
+                    else:
+                        solution = (
+                            solver.best_so_far(name) if isinstance(solver, OnlineSolver) else solver.best_so_far()
+                        )
+                        result = self._result(name, solution, limit)
             except NoModel as fault:
                 yield name, TooEarly(f"The {limit} ran out before the rows read gave a model. So far: {fault}")
             except InputError as fault:
                 yield name, fault
             else:
                 yield name, result
+
+    def _widen(self, fit: Fit) -> None:
+        """The online solver goes on from the task that found too many levels. The batch solver begins again."""
+        assert fit.wide
+        assert fit.wide_room
+        scan, narrow = replace(self._scan, cuts=fit.wide.sizes.cuts), self._state
+        if scan.stream and isinstance(self._solver, OnlineSolver):
+            scan = replace(scan, stream=chain([self._solver.window], scan.stream))
+        self._state = state = WideState.initial(fit, narrow if isinstance(narrow, OnlineState) else None)
+        state.bytes_read = narrow.bytes_read
+        self._solver = WideSolver(replace(fit, room=fit.wide_room), scan, state)
+
+    def _wide_result(self, fit: Fit, answer: Answer, limit: str = "") -> Result:
+        state = self.state
+        assert isinstance(state, WideState)
+        return Result(write_up_wide(fit, state, answer, limit), None, state.learner if fit.keeps_state else None)
 
     def _passes(self, solver: OnlineSolver) -> Outcomes:
         state, reason = self._state, ""

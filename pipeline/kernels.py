@@ -164,10 +164,15 @@ def mark_codes(codes: Indices, occurs: Mask) -> bool:
 def translated(codes: Indices, table: Indices, out: Indices | None = None) -> Indices:
     """table[codes], without the wider copy of the codes that NumPy makes. They must be within the table."""
     out = np.empty(len(codes), np.int32) if out is None else out
-    codes = np.ascontiguousarray(codes, np.int32).view()
-    codes.flags.writeable = False  # As Arrow's are: each kind of array would be compiled for anew.
-    _translate(codes, table.astype(np.int32), out)
+    _translate(frozen(codes), table.astype(np.int32), out)
     return out
+
+
+def frozen(codes: Indices) -> Indices:
+    """Read-only, as Arrow's are: each kind of array would be compiled for anew."""
+    codes = np.ascontiguousarray(codes, np.int32).view()
+    codes.flags.writeable = False
+    return codes
 
 
 @compiled

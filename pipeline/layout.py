@@ -7,8 +7,9 @@ A column has one coefficient for each of a row's predictors, which is one but fo
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,10 @@ class TooManyLevels(InputError):
 
 @dataclass
 class Layout:
+    mend: ClassVar[str] = (
+        "Leave it out if it is an id, group its levels, or raise --memory. With --l2, and no option that needs the "
+        "whole Hessian, a wide curvature fits millions."
+    )
     formula: Formula
     centres: Floats | None  # Set by the first rows, and never again.
     cells: list[dict[Cell, int]]  # For each categorical term, each cell's column.
@@ -119,14 +124,30 @@ class Layout:
             self.check_types(term, next(iter(new)), "these rows")
         size = self.columns
         columns.update(zip(new, range(size, size + len(new)), strict=True))
-        if self.size > self.most_columns:
-            widest = max(range(len(self.cells)), key=lambda term: len(self.cells[term]))
-            raise TooManyLevels(
-                f"{self.formula.categorical_terms[widest].name} has at least {len(self.cells[widest]):,} levels, and "
-                f"the memory budget has room for {self.most_columns:,} coefficients. Leave it out if it is an id, "
-                "group its levels, or raise --memory."
-            )
+        self.check_room()
         return np.array([columns[cell] for cell in cells], np.int32)
+
+    def check_room(self) -> None:
+        if self.size > self.most_columns and (counts := self.level_counts()):
+            widest = self.formula.categorical_terms[counts.index(max(counts))]
+            raise TooManyLevels(
+                f"{widest.name} has at least {max(counts):,} levels, "
+                f"and the memory budget has room for {self.most_columns:,} coefficients. {self.mend}"
+            )
+
+    def level_counts(self) -> list[int]:
+        """Of each categorical term."""
+        return list(map(len, self.cells))
+
+    def listed_cells(self, term: int) -> Iterator[tuple[Cell, int]]:
+        """With the column of each."""
+        return iter(self.cells[term].items())
+
+    def has_words(self, term: int, position: int) -> bool:
+        """Whether the levels of one of a term's categorical factors were text."""
+        factor = self.formula.categorical_terms[term].categorical[position]
+        levels = (cell[position] for cell in self.cells[term])
+        return isinstance(next((level for level in levels if not self.formula.rank(factor, level)[0]), None), str)
 
     def check_types(self, term: int, cell: Cell, place: str) -> None:
         """Levels that were numbers and are now text would all pass for new ones, and so would the reverse."""
@@ -148,7 +169,10 @@ class Layout:
         places = np.arange(other.columns, dtype=np.int32)
         for term, columns in enumerate(other.cells):
             places[list(columns.values())] = self.register(term, list(columns))
-        return np.asarray(places[:, np.newaxis] * self.width + np.arange(self.width), np.int32).ravel()
+        return self.coefficients_of(places)
+
+    def coefficients_of(self, columns: Indices) -> Indices:
+        return np.asarray(columns[:, np.newaxis] * self.width + np.arange(self.width), np.int32).ravel()
 
     def translated(self, other: "Layout", theta: Floats) -> Floats:
         """Coefficients of another layout of this formula, in this one's columns and centres. New cells get zero."""

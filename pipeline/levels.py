@@ -16,11 +16,13 @@ _GLANCES, _GLANCE_ROWS = 6, 16_384
 _SPARE_COLUMNS = 100
 _RUN_ROWS = 8  # A cell with so many rows in one glance and none in the others is a run of sorted data.
 _MOST_RUN_GROWTH = 8
+_TAIL_POWER = 0.7  # Distinct values grow with about this power of the rows, as words do in text.
 
 
 class Forecast(NamedTuple):
     seen: int
     likely: int  # Generous, but no bound.
+    likely_if_wide: int  # Where a level costs little, and its long tail goes on.
     widest: str  # The term with most cells, and their number, if any is categorical.
 
 
@@ -28,11 +30,11 @@ def forecast_columns(formula: Formula, source: Source) -> Forecast:
     """Reads the categorical columns alone, at the start of a few evenly spaced chunks."""
     dense, terms = 1 + len(formula.numeric_terms), formula.categorical_terms
     if not terms:
-        return Forecast(dense, dense, "")
+        return Forecast(dense, dense, dense, "")
     chunks = source.chunks(used_columns([factor for term in terms for factor in term.categorical]))
     frames = list(_glances(chunks))
     unread = sum(chunk.rows for chunk in chunks) / sum(rows for _, rows in frames) - 1
-    seen, unseen = {}, 0.0
+    seen, unseen, tail = {}, 0.0, 0.0
     for term in terms:
         counts = [_cell_counts(frame, term) for frame, _ in frames]
         glances = Counter(cell for found in counts for cell in found)
@@ -41,9 +43,11 @@ def forecast_columns(formula: Formula, source: Source) -> Forecast:
         # Each glance at sorted data lands in some run. Only further ones tell how often runs change.
         runs = sum(max(sum(rows >= _RUN_ROWS for rows in found) - 1, 0) for found in lone) * (len(frames) > 1)
         seen[term.name] = len(glances)
+        tail += unread**_TAIL_POWER * (rare + runs)
         unseen += min(unread, 2) * rare + min(unread * runs, _MOST_RUN_GROWTH * len(glances))
     widest, columns = max(seen, key=seen.__getitem__), dense + sum(seen.values())
-    return Forecast(columns, columns + int(unseen) + _SPARE_COLUMNS, f"{widest} has at least {seen[widest]:,} levels")
+    likely = columns + int(unseen) + _SPARE_COLUMNS
+    return Forecast(columns, likely, likely + int(tail), f"{widest} has at least {seen[widest]:,} levels")
 
 
 def _glances(chunks: Sequence[Chunk]) -> Iterator[tuple[Frame, int]]:

@@ -29,6 +29,7 @@ from fitonce.pipeline.record import Record, finite_or_none
 from fitonce.pipeline.significance import Significance
 from fitonce.pipeline.summary import Summary, View, summarise
 from fitonce.pipeline.text_columns import text_columns
+from fitonce.pipeline.wide.layout import WideLayout
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import knowing_text, open_source
 from fitonce.storage.source import Source
@@ -61,6 +62,10 @@ class Model(Record):
     @property
     def p_values(self) -> dict[str, float | None]:
         return self._by_name(self._tests.columns(0.95)["p_value"])
+
+    @property
+    def coefficient_count(self) -> int:
+        return len(self.estimate.names)
 
     def confidence_intervals(self, level: float = 0.95) -> dict[str, list[float | None]]:
         return self._listed(self._tests.columns(level), "lower", "upper")
@@ -111,8 +116,12 @@ class Model(Record):
             "wald_tests": self.wald_tests(),
             "aliased": self.estimate.names_where(self.estimate.is_aliased),
             "separated": self.estimate.names_where(self.estimate.is_separated),
-            **{key: finite_or_none(value) for key, value in asdict(self.record()).items()},
+            **self._facts(),
         }
+
+    def brief(self) -> dict[str, Any]:
+        """What a job's record holds: the same, but of a wide model just the largest coefficients."""
+        return self.to_dict()
 
     def definition(self) -> Family:
         """The family, loss or nonlinear model that was fitted."""
@@ -139,11 +148,7 @@ class Model(Record):
         if not isinstance(offset, bool):
             raise InputError("offset is True or False. The offset's values come from the data, as in the fit.")
         layout = self.layout if offset else replace(self.layout, formula=replace(self.layout.formula, offset=None))
-        intervals = None
-        if interval is not None:
-            if self.link == NONLINEAR:
-                raise InputError("A nonlinear model's predictions have no intervals. Leave --interval out.")
-            intervals = Intervals.of(self.estimate, self._coding, self._tests.quantile(interval))
+        intervals = None if interval is None else self._intervals(interval)
         return Scoring(Scorer(layout, self.theta, family, unseen, intervals, listed(keep)), self._source(data))
 
     def predict(self, data: object, *, unseen: str = "null", offset: bool = True) -> Floats:
@@ -215,6 +220,14 @@ class Model(Record):
             )
         return {"logit": "Odds ratio", "cloglog": "Hazard ratio"}.get(self.link) if self.is_likelihood else None
 
+    def _intervals(self, level: float) -> Intervals:
+        if self.link == NONLINEAR:
+            raise InputError("A nonlinear model's predictions have no intervals. Leave --interval out.")
+        return Intervals.of(self.estimate, self._coding, self._tests.quantile(level))
+
+    def _facts(self) -> dict[str, Any]:
+        return {key: finite_or_none(value) for key, value in asdict(self.record()).items()}
+
     def _require_ratios(self) -> str:
         if not self.ratio_name:
             raise InputError(f"Ratios need the link log, logit or cloglog, and this model's is {self.link}.")
@@ -234,12 +247,16 @@ def load(path: str | os.PathLike[str], family: str | Family | None = None) -> Mo
     own = None if family is None else chosen_family(family)
     if own and (own.name != record.family or (own.link != record.link and not record.is_likelihood)):
         raise InputError(f"{path} is a fit of {record.family} ({record.link}), not of {own.name} ({own.link}).")
+    own = None if record.is_likelihood else own
+    if not estimate:
+        from fitonce.pipeline.wide.model import WideModel, largest  # It stands on this module.
+
+        assert isinstance(layout, WideLayout)
+        return WideModel(**vars(record), estimate=largest(layout, theta), layout=layout, theta=theta, own=own)
     if isinstance(own, Nonlinear) and list(Tangents(own, layout.formula).start) != estimate.names:
         raise InputError(f"{own.name} now has other parameters than it had when {path} was fitted.")
     theta = estimate.centred if record.link == NONLINEAR else theta
-    return Model(
-        **vars(record), estimate=estimate, layout=layout, theta=theta, own=None if record.is_likelihood else own
-    )
+    return Model(**vars(record), estimate=estimate, layout=layout, theta=theta, own=own)
 
 
 def listed(names: Names) -> list[str]:

@@ -1,4 +1,4 @@
-"""The model file: a zip archive of `model.json` and `covariance.npy`. docs/formats.md describes both."""
+"""The model file: a zip archive of `model.json` and arrays. docs/formats.md describes them."""
 
 import json
 import os
@@ -16,12 +16,14 @@ from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.record import Record
+from fitonce.pipeline.wide.layout import WideLayout
+from fitonce.pipeline.wide.vocabulary import Vocabulary
 from fitonce.storage.atomic import replacing
-from fitonce.storage.bundle import open_bundle
+from fitonce.storage.bundle import open_bundle, packed, unpacked
 from fitonce.storage.errors import InputError
 
 FORMAT = "fitonce model"
-VERSION = 3  # The earlier ones lack keys, all of which have defaults.
+VERSION = 4  # The earlier ones lack keys, all of which have defaults.
 _MAY_BE_NAN = ("deviance", "dispersion", "estimated_gap")
 
 
@@ -29,10 +31,6 @@ def write(path: str | os.PathLike[str], record: Record, estimate: Estimate, layo
     assert layout.centres is not None
     values = theta.reshape(-1, layout.width).tolist() if layout.width > 1 else theta.tolist()
     document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "record": asdict(record) | {key: None for key in _MAY_BE_NAN if not np.isfinite(getattr(record, key))},
-        "formula": formula_json.to_json(layout.formula),
         "predictor": {
             "centres": layout.centres.tolist(),
             "dense": values[: layout.dense_size],
@@ -47,13 +45,32 @@ def write(path: str | os.PathLike[str], record: Record, estimate: Estimate, layo
             "unselected": None if estimate.unselected is None else estimate.unselected.tolist(),
         },
     }
+    _write(path, record, layout, document, {"covariance": estimate.centred_covariance})
+
+
+def write_wide(path: str | os.PathLike[str], record: Record, layout: WideLayout, theta: Floats) -> None:
+    arrays = {"centres": layout.centres, "theta": theta, "cells": packed(layout.vocabulary.table)}
+    _write(path, record, layout, {}, arrays)
+
+
+def _write(
+    path: str | os.PathLike[str], record: Record, layout: Layout, more: dict[str, Any], arrays: dict[str, Any]
+) -> None:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "record": asdict(record) | {key: None for key in _MAY_BE_NAN if not np.isfinite(getattr(record, key))},
+        "formula": formula_json.to_json(layout.formula),
+    }
     with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("model.json", json.dumps(document, allow_nan=False))
-        with archive.open("covariance.npy", "w", force_zip64=True) as member:
-            np.lib.format.write_array(member, estimate.centred_covariance, allow_pickle=False)
+        archive.writestr("model.json", json.dumps(document | more, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats]:
+def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate | None, Layout, Floats]:
+    """A wide model has no estimate."""
     if not os.path.isfile(path):
         raise InputError(f"No such model file: {path}")
     with open_bundle(path) as bundle:
@@ -63,9 +80,15 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate, Layout, Floats
         soundness.check_types(Record, vars(record))
         if not record.family.startswith(OWN):
             family_named(record.family)
-        covariance = bundle.array("covariance.npy")
         formula = formula_json.from_json(document["formula"], record.formula)
         classes = tuple(record.classes[not (record.l1 or record.l2) :])
+        if record.curvature != "full":
+            centres, theta, cells = (bundle.array(f"{name}.npy") for name in ("centres", "theta", "cells"))
+            wide = WideLayout(formula, centres, [], classes=classes, vocabulary=Vocabulary([unpacked(cells)]))
+            soundness.check_layout(wide)
+            soundness.require(theta.shape == (wide.size,) and theta.dtype == np.float64, "coefficients")
+            return record, None, wide, theta
+        covariance = bundle.array("covariance.npy")
         layout, theta = _layout_from_json(document["predictor"], formula, classes)
         return record, _estimate_from_json(document["estimate"], covariance, layout.width), layout, theta
 

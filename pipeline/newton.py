@@ -112,7 +112,11 @@ def finite_start(objective: Objective, point: Floats, refuge: Floats) -> Quadrat
         start = objective(point if share == 1 else refuge + share * (point - refuge))
         if start.is_finite:
             return start
-    raise InputError(
+    raise overflow()
+
+
+def overflow() -> InputError:
+    return InputError(
         "The loss overflows whatever the coefficients. Rescale columns with values above 1e150, and check that "
         "the offset is on the scale of the link, as in --offset 'log(exposure)', and that the link suits the response."
     )

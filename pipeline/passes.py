@@ -5,17 +5,17 @@ from fitonce.pipeline.inference import Inference
 from fitonce.pipeline.problem import Solution
 from fitonce.pipeline.record import USABLE_DOUBT
 
-_GOOD_GAP = 0.002
-_MOST_AUTO_PASSES = 5
+GOOD_GAP = 0.002
+MOST_AUTO_PASSES = 5
 
 
 def reason_to_go_on(fit: Fit, passes: int, solution: Solution, inference: Inference) -> str:
     if fit.passes is not None:
         return f"Pass {passes + 1} of {fit.passes}." if passes < fit.passes else ""
-    if passes >= _MOST_AUTO_PASSES:
+    if passes >= MOST_AUTO_PASSES:
         return ""
-    if not inference.estimated_gap <= _GOOD_GAP:
-        return f"The estimated gap is {inference.estimated_gap:.2g}, above {_GOOD_GAP}: reading the data again."
+    if not inference.estimated_gap <= GOOD_GAP:
+        return f"The estimated gap is {inference.estimated_gap:.2g}, above {GOOD_GAP}: reading the data again."
     if not solution.is_separation_sure:
         return "Some coefficients look separated in the kept sample: reading the data again to make sure."
     if solution.errors_doubt > USABLE_DOUBT:

@@ -24,6 +24,7 @@ from fitonce.storage.source import open_bytes
 from fitonce.storage.stream import WINDOW_CHUNKS, StreamChunk
 from fitonce.storage.units import MIB, format_size
 
+_MOST_COLUMNS = (1 << 31) - 2
 _SAMPLE_BYTES = 16 * MIB
 _KEPT_PER_COLUMN = 32  # Rows for each numeric term, where that is more.
 _BLOCK_BYTES = 64 * MIB
@@ -69,6 +70,11 @@ class Footprint:
     held: int = 0  # The held-out rows.
     matrices: float = 1.0  # Times the usual ones, since some errors need sums of their own.
 
+    @staticmethod
+    def matrix(columns: int) -> int:
+        """What stands for the Hessian or the covariance, and sets the size of a model."""
+        return 8 * columns**2
+
     def task(self, lanes: int, columns: Sequence[int]) -> int:
         matrices = [int(8 * self.matrices * count**2) for count in columns]
         own = self.held + self.block + lanes * self.lane + sum(self.samples) + _MATRICES_PER_TASK.of(matrices)
@@ -87,6 +93,7 @@ class Room:
 
     budget: Budget
     footprint: Footprint
+    limit: int = _MOST_COLUMNS  # Whatever the budget.
 
     def needed(self, tasks: int, lanes: int, columns: int) -> int:
         counted = tasks if self.budget.has_own_threads else 0
@@ -100,14 +107,14 @@ class Room:
         return tasks
 
     def most_columns(self, tasks: int, lanes: int) -> int:
-        return bisect(range(1, 1 << 20), self.budget.memory, key=partial(self.needed, tasks, lanes))
+        return bisect(range(1, self.limit + 1), self.budget.memory, key=partial(self.needed, tasks, lanes))
 
     def admit(self, lanes: int, layout: Layout) -> int | None:
         """Before a round: bound the layout's growth, and say how many tasks may run at once if not all threads."""
         if layout.centres is None:  # The first task runs alone, while the coordinator holds nothing yet.
             tasks, spare = 1, self.budget.memory - self.budget.baseline
-            alone = bisect(range(1, 1 << 20), spare, key=lambda columns: self.footprint.task(lanes, [columns]))
-            most = min(self.most_columns(1, 1), alone if self.budget.has_own_threads else 1 << 20)
+            alone = bisect(range(1, self.limit + 1), spare, key=lambda columns: self.footprint.task(lanes, [columns]))
+            most = min(self.most_columns(1, 1), alone if self.budget.has_own_threads else self.limit)
         else:
             tasks = self.tasks_at_once(lanes, layout.size + _ROOM_FOR_LEVELS * bool(layout.cells))
             most = self.most_columns(tasks, lanes)
@@ -147,6 +154,14 @@ class Sizes(NamedTuple):
     footprint: Footprint
 
 
+class Wide(NamedTuple):
+    """A stand-in for the Hessian, how much it holds, and the sizes that go with it."""
+
+    curvature: str
+    capacity: int
+    sizes: Sizes
+
+
 @dataclass(frozen=True)
 class Plan:
     threads: int
@@ -169,7 +184,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     formula, rows = problem.formula, problem.rows
     is_sampled = is_online and problem.cost.keeps_rows
     row_bytes = _row_bytes(formula, problem.cost, problem.entries)
-    held = min(HELD_BYTES, rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
+    held = held_bytes(problem)
     if keep_rows is None:
         # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
         share = 48 if formula.categorical_terms else 32
@@ -206,6 +221,11 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         block = block_bytes + min(block_rows, rows) * (2 * row_bytes + _GRADIENT_COPIES * gradient)
         footprint = replace(footprint, samples=(sample_bytes + kept * gradient,), block=block)
     return Sizes(keep_rows, cuts, footprint)
+
+
+def held_bytes(problem: Problem) -> int:
+    formula = problem.formula
+    return min(HELD_BYTES, problem.rows * 8 * len(used_columns(formula.factors))) * bool(formula.holdout)
 
 
 def usual_keep_rows(formula: Formula, cost: Cost, most_bytes: float = math.inf, entries: float = 0.0) -> int:

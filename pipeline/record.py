@@ -64,6 +64,9 @@ class Record:
     files_read: int | None = None  # Of a fit with a state, and so are the next two.
     files_skipped: int | None = None
     changed_files: list[str] = field(default_factory=list)
+    curvature: str = (
+        "full"  # With any other there are no standard errors, and the gap is known only if it is next to none.
+    )
 
     @property
     def is_likelihood(self) -> bool:
@@ -75,8 +78,12 @@ class Record:
 
     @property
     def is_usable(self) -> bool:
-        """Whether the solver ran to its end and converged, to an estimated gap of at most 0.01, on unchanged files."""
-        return self.converged and not (self.partial or self.changed_files) and self.estimated_gap <= USABLE_GAP
+        """Whether the solver ran to its end and converged, to an estimated gap of at most 0.01, on unchanged files.
+
+        A wide fit's gap may be unknown.
+        """
+        is_near = self.estimated_gap <= USABLE_GAP or self.curvature != "full"
+        return self.converged and not (self.partial or self.changed_files) and is_near
 
     def record(self) -> "Record":
         return Record(**{fact.name: getattr(self, fact.name) for fact in fields(Record)})

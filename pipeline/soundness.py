@@ -8,6 +8,7 @@ import numpy as np
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.quadratic import Quadratic
+from fitonce.pipeline.wide.layout import WideLayout
 
 
 def require(holds: object, part: str) -> None:
@@ -36,12 +37,16 @@ def _adapter(annotation: Any) -> Any:
 
 def check_layout(layout: Layout) -> None:
     terms = layout.formula.categorical_terms
+    require(layout.centres is None or _is_array(layout.centres, (layout.dense_size - 1,)), "centres")
+    if isinstance(layout, WideLayout):
+        own = layout.vocabulary.terms
+        require(len(own) == len(layout.vocabulary) and ((own >= 0) & (own < len(terms))).all(), "levels")
+        return
     columns = sorted(column for cells in layout.cells for column in cells.values())
     require(len(layout.cells) == len(terms) and columns == list(range(layout.dense_size, layout.columns)), "levels")
     for term, cells in zip(terms, layout.cells, strict=True):
         require({len(cell) for cell in cells} <= {len(term.categorical)}, f"levels of {term.name}")
         require({type(level) for cell in cells for level in cell} <= {str, int, float, bool}, f"levels of {term.name}")
-    require(layout.centres is None or _is_array(layout.centres, (layout.dense_size - 1,)), "centres")
 
 
 def check_quadratic(quadratic: Quadratic) -> None:

@@ -11,11 +11,12 @@ from fitonce.pipeline.families import family_named
 from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.objective import Objective
 from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.wide.learner import WideLearner
 from fitonce.storage.bundle import Bundle, open_bundle
 from fitonce.storage.errors import InputError
 from fitonce.storage.inventory import Seen
 
-FORMAT, VERSION = "fitonce state", 1
+FORMAT, VERSION = "fitonce state", 2  # Version 1 lacks fields, all of which have defaults.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Knowledge:
     origins: list[str]  # An id for each first fit that went into it.
 
 
-def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner) -> None:
+def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner | WideLearner) -> None:
     formula, objective = knowledge.formula, knowledge.objective
     facts = vars(knowledge) | {
         "formula": formula_json.to_json(formula) | {"text": formula.text},
@@ -54,10 +55,10 @@ def read_knowledge(path: str | os.PathLike[str]) -> Knowledge:
         return knowledge
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Knowledge, Learner]:
+def read(path: str | os.PathLike[str]) -> tuple[Knowledge, Learner | WideLearner]:
     with _opened(path) as (file, knowledge):
         learner = archive.Reader(file, knowledge.formula, knowledge.objective.cost()).value(file.json("state.json"))
-        soundness.require(learner.layout.size == knowledge.columns == len(learner.theta), "columns")
+        soundness.require(learner.layout.size == knowledge.columns == learner.theta.size, "columns")
         soundness.require(learner.layout.width == learner.cost.family.width, "classes")
         return knowledge, learner
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.evaluation import Evaluation
 from fitonce.pipeline.record import USABLE_GAP, Record
 from fitonce.pipeline.significance import Significance
@@ -39,8 +40,23 @@ class View(NamedTuple):
 
 
 def summarise(record: Record, tests: Significance, view: View) -> Summary:
-    top, bottom = heading(record), _notes(record, tests)
-    tables = [_coefficients(tests, view), *filter(None, [_wald(view.wald) if view.wald else [], _path(record)])]
+    tables = [_coefficients(tests, view), _wald(view.wald) if view.wald else [], _path(record)]
+    return _summary(record, heading(record), tables, _notes(record, tests.estimate.rank))
+
+
+def summarise_wide(record: Record, largest: Estimate, count: int, terms: Table, ratio: str | None) -> Summary:
+    rows = [["Largest", "Estimate", *filter(None, [ratio])]]
+    with np.errstate(over="ignore"):
+        rows += [
+            [name, number(value), *[number(np.exp(value))] * bool(ratio)]
+            for name, value in zip(largest.names, largest.values, strict=True)
+        ]
+    size = f"{count:,} coefficients. --json, or `fitonce export` of the saved model, lists them all"
+    return _summary(record, [*heading(record), ("Model", size)], [terms, rows], _notes(record, None))
+
+
+def _summary(record: Record, top: list[tuple[str, str]], tables: list[Table], bottom: list[tuple[str, str]]) -> Summary:
+    tables = list(filter(None, tables))
     summary = Summary("\n\n".join([labelled(top), *map(aligned, tables), labelled(bottom), verdict(record)]))
     above, below = (
         "".join(f"<div><b>{label}:</b> {_html(text)}</div>" for label, text in end) for end in (top, bottom)
@@ -73,6 +89,7 @@ def heading(record: Record) -> list[tuple[str, str]]:
         "Penalty": _penalty(record),
         "Errors": clusters or _ERRORS.get(record.errors) if record.is_likelihood or clusters else None,
         "Solver": f"{record.solver}, with the scaling {record.scaling}{gain}" if is_other_rule else None,
+        "Curvature": record.curvature if record.curvature != "full" else None,
         "Rows": _rows(record),
         "Files": None if record.files_read is None else f"{record.files_read:,} read{skipped}",
     }
@@ -86,6 +103,8 @@ def verdict(record: Record) -> str:
     if record.partial:
         gap = f"estimated gap {explain_gap(record.estimated_gap)}" if record.estimated_gap >= 0 else "gap unknown"
         return f"PARTIAL: stopped in pass {record.passes} after {record.seconds:.1f} s; {gap}."
+    if record.curvature != "full":
+        return f"{passes}; {'the gap is unknown' if np.isnan(record.estimated_gap) else 'this is the exact fit'}."
     if record.solver == "batch":
         outcome = "converged: this is the exact fit" if record.converged else "did NOT converge"
         gap = f"below {_EXACT:g}" if record.estimated_gap < _EXACT else f"{record.estimated_gap:.1g}"
@@ -106,7 +125,8 @@ def explain_gap(gap: float) -> str:
 def _penalty(record: Record) -> str | None:
     strengths = " and ".join(f"{name}, {value:g}" for name, value in (("L1", record.l1), ("L2", record.l2)) if value)
     manner = " on standardised columns" * record.standardize + ", chosen on the held-out rows" * bool(record.path)
-    return f"{strengths}{manner}; the estimates are shrunk, so tests are approximate" if strengths else None
+    remark = "; the estimates are shrunk, so tests are approximate" * (record.curvature == "full")
+    return f"{strengths}{manner}{remark}" if strengths else None
 
 
 def _rows(record: Record) -> str:
@@ -120,15 +140,15 @@ def _rows(record: Record) -> str:
     return "; ".join(parts + [f"{record.rows_held_out:,} held out"] * bool(record.rows_held_out))
 
 
-def _notes(record: Record, tests: Significance) -> list[tuple[str, str]]:
+def _notes(record: Record, rank: int | None) -> list[tuple[str, str]]:
     def estimated(value: float, error: float | None) -> str:
         is_exact = record.solver == "batch" or record.estimated_gap <= _EXACT
         return number(value, 7) + ("" if is_exact or not error else f" ± {number(error, 2).rstrip('.')}")
 
-    degrees = (record.observations or record.rows) - tests.estimate.rank
-    fit = f"{estimated(record.deviance, record.deviance_error)} on {degrees:,.0f} degrees of freedom"
+    fit = estimated(record.deviance, record.deviance_error)
+    fit += "" if rank is None else f" on {(record.observations or record.rows) - rank:,.0f} degrees of freedom"
     fit += "" if record.null_deviance is None else f"; null deviance {number(record.null_deviance, 7)}"
-    if record.has_dispersion or record.family == "negative-binomial":
+    if (record.has_dispersion and rank is not None) or record.family == "negative-binomial":
         fit += f"; dispersion {number(record.dispersion)}"
     if not record.is_likelihood:
         loss = estimated(record.deviance / 2, (record.deviance_error or 0) / 2)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fitonce.pipeline.expression import COMPARISONS, Call, Column, Constant, Expression, Transformed
-from fitonce.pipeline.formula import Factor, Formula
+from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 
 
@@ -13,7 +13,9 @@ def text_columns(fitted: Layout | Formula) -> set[str]:
     found = {name for factor in formula.factors for name in _compared_with_text(factor.expression)}
     for factor in formula.variables:
         match factor.expression:
-            case Column(name) if factor.is_categorical and factor.name == name and factor is not formula.clusters:
+            case Column(name) if (
+                factor.is_categorical and factor.name == name and not (factor.is_bag or factor is formula.clusters)
+            ):
                 found.add(name)
             case Transformed("pool", Column(name), (str(), *_)):
                 found.add(name)
@@ -23,16 +25,12 @@ def text_columns(fitted: Layout | Formula) -> set[str]:
                 column = factor.expression
                 if (
                     isinstance(column, Column)
+                    and not factor.is_bag
                     and column.name not in found
-                    and _has_words(fitted, number, position, factor)
+                    and fitted.has_words(number, position)
                 ):
                     found.add(column.name)
     return found
-
-
-def _has_words(layout: Layout, term: int, position: int, factor: Factor) -> bool:
-    levels = (cell[position] for cell in layout.cells[term])
-    return isinstance(next((level for level in levels if not layout.formula.rank(factor, level)[0]), None), str)
 
 
 def _compared_with_text(expression: Expression) -> Iterator[str]:

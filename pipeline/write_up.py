@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from fitonce.pipeline import judging
+from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.evaluation import Evaluation
 from fitonce.pipeline.families.glm import Glm, Totals
@@ -18,6 +19,7 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.problem import NoModel, Problem, Solution
 from fitonce.pipeline.record import USABLE_DOUBT, USABLE_GAP, finite_or_none
+from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import abridge
 
 _MENDS = {
@@ -34,45 +36,25 @@ def write_up(
     fit: Fit, solution: Solution, inference: Inference, passes: int, bytes_read: int, seconds: float, limit: str
 ) -> Model:
     """`limit` names what stopped the solver early, if anything did."""
-    problem, tally, estimate, is_online = fit.problem, solution.tally, inference.estimate, fit.solver != "batch"
-    formula, cost, event = problem.formula, solution.cost or problem.cost, tally.classes.get(True)
+    problem, tally, estimate = fit.problem, solution.tally, inference.estimate
+    formula, cost = problem.formula, solution.cost or problem.cost
     family, rows = cost.family, fit.earlier_rows + problem.rows
     # The exact fits of n and of all N rows are N/n − 1 apart, in expectation, if the n are like the rest.
     shortness = 1.0 if problem.is_stream else rows / tally.rows_read
     gap = inference.estimated_gap * shortness + (shortness - 1)
-    doubts = [_stopped(limit, solution, rows, passes)] if limit else _shortfalls(fit, solution, gap, passes)
-    is_nonlinear, evaluation = isinstance(family, Nonlinear), _held_out(solution, inference, cost)
-    doubts += _other_doubts(solution, cost, evaluation)
-    roles = {role: getattr(formula, role) for role in ("weights", "offset", "frequency", "trials", "where")}
-    errors = "robust" if cost.errors == "model" and not family.is_likelihood else cost.errors
+    rough = " It is the batch solver's first guess, whose standard errors are rough too." * math.isnan(
+        solution.loss.value
+    )
+    doubts = [stopped(limit, tally, rows, passes) + rough] if limit else _shortfalls(fit, solution, gap, passes)
+    is_nonlinear, evaluation = isinstance(family, Nonlinear), held_out(solution.layout, tally, inference.theta, cost)
+    doubts += held_out_doubts(solution.layout, evaluation) + _other_doubts(solution, cost)
     return Model(
-        formula=formula.text,
-        family=family.name,
-        link=family.link,
-        power=family.power if type(family) is Tweedie else None,
-        classes=list(family.classes) if isinstance(family, Multinomial) else [],
-        **{role: factor and factor.name for role, factor in roles.items()},
-        holdout=formula.holdout.text if formula.holdout else None,
-        l1=cost.l1,
-        l2=cost.l2,
-        standardize=cost.is_standardised,
-        solver=fit.solver,
-        seed=fit.seed if is_online else None,
-        keep_rows=fit.keep_rows if is_online else None,
-        event=f"{formula.response.name} is {event[0]}" if event else None,
+        **facts_of(fit, tally, cost, evaluation),
         reference_levels=inference.reporter.coding.references,
-        rows=tally.rows,
-        rows_dropped=tally.dropped,
-        missing=dict(tally.missing),
-        rows_without_weight=tally.weightless,
-        observations=float(tally.observations),
-        rows_filtered=tally.unwanted + problem.pruned_rows,
-        rows_held_out=tally.held.count,
         deviance=inference.deviance,
         dispersion=float(family.alpha) if isinstance(family, NegativeBinomial) else inference.dispersion,
         **_criteria(solution, inference, cost),
         clusters=solution.clusters,
-        evaluation=evaluation.to_dict() if evaluation else None,
         path=solution.path,
         learning_curve=solution.curve,
         passes=passes,
@@ -83,13 +65,43 @@ def write_up(
         partial=bool(limit),
         warnings=_warnings(problem, solution, inference) + doubts,
         estimate=estimate,
-        scaling=fit.scaling,
-        gain=fit.gain,
-        errors=f"cluster:{formula.clusters.name}" if formula.clusters else errors,
         layout=Layout.uncentred(formula) if is_nonlinear else solution.layout,
         theta=estimate.centred if is_nonlinear else inference.theta,
-        own=family if family.name.startswith(OWN) else None,
     )
+
+
+def facts_of(fit: Fit, tally: Tally, cost: Cost, evaluation: Evaluation | None) -> dict[str, Any]:
+    """The fields of a model that say what was asked and what was read."""
+    formula, family, event, is_online = fit.problem.formula, cost.family, tally.classes.get(True), fit.solver != "batch"
+    roles = {role: getattr(formula, role) for role in ("weights", "offset", "frequency", "trials", "where")}
+    errors = "robust" if cost.errors == "model" and not family.is_likelihood else cost.errors
+    return {role: factor and factor.name for role, factor in roles.items()} | {
+        "formula": formula.text,
+        "family": family.name,
+        "link": family.link,
+        "power": family.power if type(family) is Tweedie else None,
+        "classes": list(family.classes) if isinstance(family, Multinomial) else [],
+        "holdout": formula.holdout.text if formula.holdout else None,
+        "l1": cost.l1,
+        "l2": cost.l2,
+        "standardize": cost.is_standardised,
+        "solver": fit.solver,
+        "seed": fit.seed if is_online else None,
+        "keep_rows": fit.keep_rows if is_online else None,
+        "event": f"{formula.response.name} is {event[0]}" if event else None,
+        "rows": tally.rows,
+        "rows_dropped": tally.dropped,
+        "missing": dict(tally.missing),
+        "rows_without_weight": tally.weightless,
+        "observations": float(tally.observations),
+        "rows_filtered": tally.unwanted + fit.problem.pruned_rows,
+        "rows_held_out": tally.held.count,
+        "evaluation": evaluation.to_dict() if evaluation else None,
+        "scaling": fit.scaling,
+        "gain": fit.gain,
+        "errors": f"cluster:{formula.clusters.name}" if formula.clusters else errors,
+        "own": family if family.name.startswith(OWN) else None,
+    }
 
 
 def _criteria(solution: Solution, inference: Inference, cost: Cost) -> dict[str, Any]:
@@ -114,21 +126,25 @@ def _criteria(solution: Solution, inference: Inference, cost: Cost) -> dict[str,
     return {key: finite_or_none(float(value)) for key, value in facts.items()}
 
 
-def _held_out(solution: Solution, inference: Inference, cost: Cost) -> Evaluation | None:
-    layout, held = solution.layout, solution.tally.held
-    if not held.tables:
+def held_out(layout: Layout, tally: Tally, theta: Floats, cost: Cost) -> Evaluation | None:
+    if not (held := tally.held).tables:
         return None
-    trial = judging.Trial(layout, inference.theta, cost.family, judging.usual_factors(layout))
+    trial = judging.Trial(layout, theta, cost.family, judging.usual_factors(layout))
     try:
         return judging.evaluate(trial, judging.held_scan(held, layout.formula), "the held-out rows")
     except NoModel:
         return None
 
 
-def _other_doubts(solution: Solution, cost: Cost, evaluation: Evaluation | None) -> list[str]:
+def held_out_doubts(layout: Layout, evaluation: Evaluation | None) -> list[str]:
     warnings = [f"Held out: {warning}" for warning in evaluation.warnings] if evaluation else []
-    if solution.layout.formula.holdout and not evaluation:
+    if layout.formula.holdout and not evaluation:
         warnings.append("No usable row was held out, so the model was not judged. Check --holdout.")
+    return warnings
+
+
+def _other_doubts(solution: Solution, cost: Cost) -> list[str]:
+    warnings = []
     if solution.errors_doubt > USABLE_DOUBT:
         warnings.append(f"The robust errors may be {solution.errors_doubt:.1%} off. Raise --keep-rows or --passes.")
     if cost.errors == "cluster" and not solution.clusters:
@@ -190,12 +206,10 @@ def _shortfalls(fit: Fit, solution: Solution, gap: float, passes: int) -> list[s
     return warnings
 
 
-def _stopped(limit: str, solution: Solution, rows: int, passes: int) -> str:
-    read = solution.tally.rows_read
+def stopped(limit: str, tally: Tally, rows: int, passes: int) -> str:
+    read = tally.rows_read
     if read < rows:
         extent = f"after {read:,} of {rows:,} rows. If the files are sorted, those may be unlike the rest"
     else:
         extent = f"in pass {passes}, so this is the best of the passes before it"
-    is_rough = math.isnan(solution.loss.value)
-    rough = " It is the batch solver's first guess, whose standard errors are rough too." * is_rough
-    return f"Partial: the {limit} ran out {extent}.{rough}"
+    return f"Partial: the {limit} ran out {extent}."

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fitonce.storage.errors import InputError, reading
@@ -64,6 +65,19 @@ class Bundle:
         if entry.file_size > _MOST_GROWTH[entry.compress_type] * entry.compress_size:
             raise ValueError(f"{member} declares more bytes than it holds")
         return self._archive.open(entry)
+
+
+def packed(table: pa.Table) -> NDArray[np.uint8]:
+    """As an array: the bytes of an Arrow stream."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def unpacked(content: NDArray[Any]) -> pa.Table:
+    table = pa.ipc.open_stream(pa.py_buffer(content)).read_all()
+    table.validate(full=True)
+    return table
 
 
 @contextmanager

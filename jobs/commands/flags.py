@@ -63,6 +63,12 @@ MODEL = flags(
     flag("--holdout", "ROWS", "Judge the fit on rows kept out of it: 0.2, 0.2:KEY, or a condition such as a date's."),
     flag("--like", "MODEL", "Take learned knots, scales, bins and classes from this model or state."),
     flag("--passes", "auto|N", "auto (default): one, and up to five while the estimated gap is above 0.002.", "auto"),
+    flag(
+        "--curvature",
+        "KIND",
+        "auto (default): full, or hybrid for a wide model with --l2. Also diagonal, block and low-rank.",
+        "auto",
+    ),
     KEEP_ROWS,
     flag("--seed", "N", "Seeds the order of chunks and the sample. Default: 0.", 0),
 )

@@ -3,6 +3,7 @@
 import os
 from bisect import bisect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
@@ -20,8 +21,10 @@ from fitonce.pipeline.judging import Examination
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.levels import Forecast, forecast_columns
 from fitonce.pipeline.model import Model, load
+from fitonce.pipeline.plan import Footprint
 from fitonce.pipeline.predictor import Scorer, Scoring
 from fitonce.pipeline.state_file import Knowledge
+from fitonce.pipeline.wide.sizes import MOST_FULL, WideFootprint
 from fitonce.storage.atomic import check_destination
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import open_source
@@ -81,17 +84,28 @@ class Planner:
             return self._with_memory(planned, _merging_bytes(spec, [state_file.read_knowledge(spec.states[0])]))
         if not planned.past.outcome:
             formula, width = job.problem.formula, job.problem.cost.family.width
-            seen, likely, widest = (
-                forecast_columns(formula, job.source) if update else self._forecast(formula, spec.data)
-            )
-            known = job.earlier.layout.size if job.earlier else 0
-            forecast = Forecast(max(seen * width, known), max(seen * width, known) + (likely - seen) * width, widest)
-            self._allow_columns(planned, forecast, too_few_columns)
+            found = forecast_columns(formula, job.source) if update else self._forecast(formula, spec.data)
+            seen = max(found.seen * width, job.earlier.layout.size if job.earlier else 0)
+            likely, if_wide = (seen + (count - found.seen) * width for count in (found.likely, found.likely_if_wide))
+            self._choose_curvature(planned, Forecast(seen, likely, if_wide, found.widest), too_few_columns)
         return planned
 
-    def _allow_columns(self, planned: Planned, forecast: Forecast, too_few: int) -> None:
+    def _choose_curvature(self, planned: Planned, forecast: Forecast, too_few: int) -> None:
+        """A fit that may be wide is so from its start, once a whole Hessian is known to be too large."""
+        job, saved = planned.fitted, planned.past.saved
+        stored = saved.label.most_columns[planned.spec.name] if saved else 0
+        if job.may_widen and not job.is_wide:
+            if max(forecast.seen, stored, too_few + 1) <= job.most_full:
+                with suppress(InputError):
+                    self._allow_columns(planned, forecast, too_few, stored)
+                    planned.columns = int(min(planned.columns, job.most_full))
+                    return
+            planned.job = job.widened()
+        forecast = forecast._replace(likely=forecast.likely_if_wide) if planned.fitted.is_wide else forecast
+        self._allow_columns(planned, forecast, too_few, stored)
+
+    def _allow_columns(self, planned: Planned, forecast: Forecast, too_few: int, saved: int) -> None:
         """As many as are likely, or twice as many as proved too few, or else as many as there is room for."""
-        saved = planned.past.saved.label.most_columns[planned.spec.name] if planned.past.saved else 0
         planned.columns = wanted = max(forecast.likely, saved, 2 * too_few)
 
         def lack(columns: int) -> str:
@@ -115,16 +129,18 @@ class Planner:
         work: Scoring | Examination
         if writer and writer.job and not writer.past.outcome:
             problem, columns, past = writer.job.problem, writer.columns, Past()
+            is_wide = writer.job.is_wide
             layout = Layout.empty(replace(problem.formula, offset=None) if spec.no_offset else problem.formula)
             work = Scoring(Scorer(layout, np.zeros(0), problem.cost.family, spec.unseen, None, spec.keep), source)
         else:
             model = load(spec.model)
             work, columns = (scoring_of if spec.kind == "predict" else examination_of)(model, spec), len(model.theta)
-            past = self._past(spec, fingerprint)
+            past, is_wide = self._past(spec, fingerprint), model.curvature != "full"
         for output in spec.outputs:
             check_destination(output, inputs=[spec.model, *(chunk.file for chunk in work.chunks)])
         planned = Planned(spec, source.fingerprint, fingerprint, past, columns, scored=work.chunks)
-        return self._with_memory(planned, work.memory + (4 if spec.interval else 2) * 8 * columns**2)
+        matrix = (WideFootprint if is_wide else Footprint).matrix(columns)
+        return self._with_memory(planned, work.memory + (4 if spec.interval else 2) * matrix)
 
     def _merge(self, spec: JobSpec) -> Planned:
         known, fingerprint = check_mergeable(spec.states), _identify(spec, "", spec.states, spec.options)
@@ -168,4 +184,6 @@ def _listing(data: str) -> str:
 def _merging_bytes(spec: JobSpec, known: list[Knowledge]) -> int:
     """The shards may have different levels, up to twice those of the widest."""
     columns, stored = [knowledge.columns for knowledge in known], sorted(map(os.path.getsize, spec.states))
+    if max(columns) > MOST_FULL and stored[-1] < Footprint.matrix(max(columns)):  # They are wide.
+        return 4 * stored[-1] + 192 * MIB
     return 8 * min(sum(stored), 3 * stored[-1] + 32 * MIB) + 20 * 8 * min(sum(columns), 2 * max(columns)) ** 2

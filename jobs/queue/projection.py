@@ -131,6 +131,10 @@ class Projector:
     def _footprint(self, unit: Unit) -> Footprint:
         assert unit.cuts
         members = unit.members
+        travels = self._capacity.cluster.kind != "threads"
+        if (job := members[0].fitted).is_wide:
+            footprint = job.sizes("batch" if members[0].spec.kind == "compare" else job.options.solver).footprint
+            return replace(footprint, travels=travels)
         footprints = [member.sizes.footprint for member in members]
         samples = tuple(sample for footprint in footprints for sample in footprint.samples)
         if members[0].spec.kind == "compare":
@@ -138,7 +142,7 @@ class Projector:
         own = min(len(used_columns(member.fitted.problem.formula.factors)) for member in members)
         block = max(footprint.block for footprint in footprints) + 8 * unit.cuts.block_rows * (len(unit.reads) - own)
         held = sum(member.sizes.footprint.held for member in members)
-        travels, matrices = self._capacity.cluster.kind != "threads", max(part.matrices for part in footprints)
+        matrices = max(part.matrices for part in footprints)
         return Footprint(samples, block, open_bytes(unit.chunks), travels, held=held, matrices=matrices)
 
     def _memory(self, unit: Unit) -> int:
@@ -154,9 +158,9 @@ class Projector:
             footprint = replace(footprint, block=0, lane=0)
         memory = SUNDRIES + footprint.needed(tasks, unit.cuts.lanes, columns)
         if self._capacity.cluster.kind == "slurm":  # Its scheduler is here, and holds what each running task was sent.
-            memory += self._capacity.workers * self._capacity.threads_each * sum(2 * 8 * count**2 for count in columns)
+            memory += self._capacity.workers * self._capacity.threads_each * 2 * sum(map(footprint.matrix, columns))
         if spec.kind == "compare":
-            memory += _COMPARED_MATRICES * 8 * columns[0] ** 2
+            memory += (2 if unit.members[0].fitted.is_wide else _COMPARED_MATRICES) * footprint.matrix(columns[0])
         return memory + CHART_BYTES * any(member.spec.plot for member in unit.members)
 
     def _room(self, members: Sequence[Planned] = ()) -> float:
@@ -198,7 +202,11 @@ class Projector:
 
 def _scan_key(planned: Planned) -> object:
     spec, job = planned.spec, planned.job
-    if not (job and spec.kind == "fit" and job.options.solver == "online" and spec.share) or planned.update:
+    if (
+        not (job and spec.kind == "fit" and job.options.solver == "online" and spec.share)
+        or planned.update
+        or job.is_wide
+    ):
         return planned
     options, saved = job.options, planned.past.saved and planned.past.saved.path
     return (

@@ -199,7 +199,7 @@ class Work(Observer):
             estimated_gap=finite_or_none(model.estimated_gap),
             passes=model.passes,
             summary=str(result.summary()),
-            result=result.to_dict(),
+            result=result.brief(),
         )
         if result.is_partial if isinstance(result, Comparison) else result.partial:
             self._end(Ending(member.spec.name, "partial", outcome.note, outcome))

@@ -12,6 +12,7 @@ import numpy as np
 from fitonce.pipeline.allocator import trim_heaps
 from fitonce.pipeline.cost import ROW_ERRORS
 from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.layout import TooManyLevels
 from fitonce.pipeline.online.doubt import errors_doubt
 from fitonce.pipeline.online.finish import finish
 from fitonce.pipeline.online.glide import LEAST_ROWS, Course
@@ -29,6 +30,13 @@ from fitonce.storage.source import Chunk
 _RESTLESS_GROWTH, _CALM_GROWTH, _STILL_GROWTH = 0.25, 1, 4
 
 
+def extend_curve(curve: list[list[float]], rows: float, deviance: float) -> None:
+    """The last point is always the latest, and the others are a tenth apart."""
+    if len(curve) > 1 and curve[-1][0] < 1.1 * curve[-2][0]:
+        curve.pop()
+    curve.append([rows, deviance])
+
+
 @dataclass
 class Member:
     """One fit's part in a scan."""
@@ -41,17 +49,16 @@ class Member:
     curve: list[list[float]] = field(default_factory=list)  # As in Solution.
 
     def extend_curve(self, task: Tally) -> None:
-        """Before the task is merged. The last point is always the latest, and the others are a tenth apart."""
-        before, curve = self.learner.tally, self.curve
+        """Before the task is merged."""
+        before = self.learner.tally
         for rows, deviance, weight in task.trail:
-            if len(curve) > 1 and curve[-1][0] < 1.1 * curve[-2][0]:
-                curve.pop()
-            curve.append([before.rows + rows, (before.ahead[0] + deviance) / (before.ahead[1] + weight)])
+            extend_curve(self.curve, before.rows + rows, (before.ahead[0] + deviance) / (before.ahead[1] + weight))
 
     @classmethod
     def initial(cls, fit: Fit) -> "Member":
         kept, problem = Reservoir(fit.keep_rows), fit.problem
         learner = fit.earlier or Learner(problem.cost, fit.new_layout(), kept, stepper=fit.stepper())
+        assert isinstance(learner, Learner)
         learner.total_rows = 0 if problem.is_stream else fit.earlier_rows + problem.rows
         return cls(learner, np.random.default_rng([fit.seed, fit.earlier_rows] if fit.earlier else fit.seed))
 
@@ -80,6 +87,7 @@ class OnlineSolver:
         self._fits, self._scan, self._state = fits, scan, state
         (self._seed,) = {(fit.seed, fit.earlier_rows) if fit.earlier else (fit.seed,) for fit in fits.values()}
         self._unfinished: Mapping[str, Learner] = {}  # From the task that met the deadline.
+        self.window = scan.chunks  # Those that the cursor counts.
 
     def read(self, reason: str) -> Iterator[tuple[str, InputError]]:
         """Read what is left of the pass. A fit that meets a fault is yielded with it, and leaves the scan."""
@@ -87,6 +95,7 @@ class OnlineSolver:
         scan.observer.pass_began(state.passes, scan.rows, reason)
         scan.observer.rows_read(-1, state.cursor.rows)
         for window in scan.windows():
+            self.window = window.chunks
             while state.members and state.cursor.chunks < len(window.chunks):
                 if not state.cursor.round:
                     self._begin_round(window.chunks)
@@ -184,6 +193,7 @@ class OnlineSolver:
                 self._unfinished = learners
                 observer.advanced(bytes_read)
                 raise OutOfTime
+            self._check_room(learners, faults)
             state.cursor.advance(task)
             for name in list(state.members):
                 if fault := faults.get(name) or self._merge(name, learners.pop(name)):
@@ -194,6 +204,14 @@ class OnlineSolver:
             observer.rows_read(task.number, task.rows)
             is_last = state.cursor.chunks == len(self._scan.chunks)
             observer.advanced(bytes_read, is_milestone=is_last and len(state.members) > 1)
+
+    def _check_room(self, learners: Mapping[str, Learner], faults: Mapping[str, InputError]) -> None:
+        """A fit that may go on as a wide one raises TooManyLevels, while the task is no part of its state."""
+        for name in (name for name in self._state.members if self._fits[name].wide):
+            if isinstance(fault := faults.get(name), TooManyLevels):
+                raise fault
+            if name in learners:
+                self._state.members[name].learner.layout.merge(learners[name].layout)
 
     def _merge(self, name: str, task: Learner) -> InputError | None:
         member, ends_round = self._state.members[name], not self._state.cursor.round

@@ -1,0 +1,214 @@
+"""Wide fits against exact ones."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.linear_model import LogisticRegression
+from wide_cases import FORMULA, L2, clicks, design_of, exact_ridge
+
+import fitonce
+from fitonce.jobs import job as job_module
+from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
+from fitonce.pipeline import checkpoint
+from fitonce.pipeline.fitting import Fitting
+from fitonce.pipeline.plan import Reserved
+from fitonce.pipeline.scan import Observer, Scan
+from fitonce.storage.order import shuffled
+
+FRAME = clicks()
+EXACT = exact_ridge(FRAME)
+OPTIONS = {"family": "binomial", "l2": L2, "curvature": "hybrid", "keep_rows": 500}
+
+
+def fit(data=FRAME, formula=FORMULA, **changes):
+    return fitonce.fit(data, formula, **OPTIONS | changes)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gaussian"])
+def test_rows_that_are_all_kept_are_solved_exactly(family):
+    model, exact = fit(clicks(family), family=family, keep_rows=None), exact_ridge(clicks(family), family)
+    assert (model.passes, model.is_usable) == (1, True)
+    assert exact.gap(model) < 1e-7
+    assert model.estimated_gap < 1e-7
+    assert model.predict(clicks(family)) == pytest.approx(exact.means, abs=1e-3)
+
+
+def test_more_curvature_brings_one_pass_nearer():
+    gaps = {kind: EXACT.gap(fit(curvature=kind)) for kind in ("hybrid", "low-rank", "block", "diagonal")}
+    assert gaps["hybrid"] < 0.01
+    assert gaps["hybrid"] < gaps["low-rank"] < gaps["diagonal"] < 0.5
+    assert gaps["block"] < 0.5
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "low-rank", "diagonal"])
+def test_the_batch_solver_converges_from_any_curvature(kind):
+    model = fit(FRAME[:2000], curvature=kind, solver="batch")
+    assert exact_ridge(FRAME[:2000]).gap(model) < 1e-6
+    assert model.converged
+    assert model.passes > 2
+
+
+def test_one_pass_claims_no_gap_or_error_and_more_passes_refine():
+    one, three = (fit(curvature="diagonal", passes=passes) for passes in (1, 3))
+    facts = one.to_dict()
+    assert (facts["estimated_gap"], facts["deviance"], facts["curvature"]) == (None, None, "diagonal")
+    assert facts["standard_errors"] == dict.fromkeys(facts["coefficients"])
+    assert "standard errors and the gap are unknown" in one.warnings[0]
+    assert three.passes == 3
+    assert EXACT.gap(three) < EXACT.gap(one) / 2
+
+
+def test_a_comparison_measures_the_gap_with_the_exact_hessian():
+    both = fitonce.compare(FRAME[:2000], FORMULA, **OPTIONS | {"curvature": "block"})
+    assert both.gap == pytest.approx(exact_ridge(FRAME[:2000]).gap(both.online), rel=0.01)
+
+
+def test_classes_are_those_of_scikit_learn():
+    frame = clicks("multinomial")[:2000]
+    names, x = design_of(frame)
+    exact = LogisticRegression(C=1 / L2, solver="newton-cg", tol=1e-10).fit(x[:, 1:], frame["y"])
+    batch, online = (fit(frame, family="multinomial", solver=solver) for solver in ("batch", "online"))
+    found = np.array([[batch.coefficients[f"{label}:{name}"] for name in names] for label in range(3)])
+    assert found[:, 1:] == pytest.approx(exact.coef_, abs=1e-3)
+    assert found[:, 0] == pytest.approx(exact.intercept_, abs=0.01)
+    assert np.abs(online.predict(frame) - exact.predict_proba(x[:, 1:])).mean() < 0.01
+
+
+def test_tokens_products_and_bins_get_the_full_curvatures_names_and_values():
+    frame = clicks("poisson")[:1500]
+    frame = frame.assign(tags=[[f"t{user % 5}", f"t{user % 3}"] for user in frame["user"]], w=1 + frame["user"] % 2)
+    formula = "y ~ 0 + tags:shop + I(x - 50):C(user) + cut(x, 3) + hashed(user, 9) + shop:C(w)"
+    options = {"family": "poisson", "weights": "w", "offset": "log(w)"}
+    full, wide = (
+        fit(frame, formula, **options, curvature="full", solver="batch"),
+        fit(frame, formula, **options, keep_rows=None),
+    )
+    assert wide.coefficients == pytest.approx(full.coefficients, abs=1e-3)
+    assert wide.deviance == pytest.approx(full.deviance)
+
+
+def test_data_sorted_by_its_label_is_read_again_or_doubted(parquet):
+    path = parquet(FRAME.sort_values("y"), rows=250)
+    once = fit(path, passes=1)
+    assert not once.is_usable
+    assert "looks sorted" in once.warnings[-1]
+    again = fit(path)
+    assert again.passes > 1
+    assert EXACT.gap(again) < 0.01
+
+
+@pytest.mark.parametrize("source", ["file", "stream", "batch"])
+def test_a_model_that_outgrows_the_whole_hessian_goes_on_wide(source, parquet, monkeypatch):
+    monkeypatch.setattr(job_module, "MOST_FULL", 250)
+    data = iter(pa.table(FRAME).to_batches(400)) if source == "stream" else parquet(FRAME, rows=400)
+    model = fit(data, curvature="auto", solver="batch" if source == "batch" else "online")
+    assert (model.curvature, model.rows) == ("hybrid", len(FRAME))
+    assert model.passes == 1 or source == "batch"
+    assert EXACT.gap(model) < 0.01
+
+
+def test_an_id_column_is_fitted_wide_with_a_penalty_and_refused_by_name_without(run, parquet):
+    path = parquet({"y": np.arange(100_000) % 3, "id": [f"u{number}" for number in range(100_000)]}, rows=100_000)
+    status, output, errors = run("fit", path, "y ~ id", "--l2", "1", "--memory", "1GiB")
+    assert (status, "100,001 coefficients" in output, "with the hybrid curvature" in errors) == (0, True, True)
+    assert len(output.splitlines()) < 60
+    status, _, errors = run("fit", path, "y ~ id", "--memory", "1GiB")
+    assert (status, "id has at least" in errors, "--l2" in errors) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"l2": 0}, "needs a penalty"),
+        ({"l1": 1}, "--l1"),
+        ({"errors": "robust"}, "robust"),
+        ({"curvature": "hybird"}, "hybrid"),
+    ],
+)
+def test_what_needs_the_whole_hessian_is_refused(options, message):
+    with pytest.raises(fitonce.InputError, match=message):
+        fit(**options)
+
+
+def test_threads_and_row_groups_longer_than_a_block_change_nothing(parquet):
+    path = parquet(FRAME, rows=300)
+    assert fit(path, threads=1).coefficients == fit(path, threads=2).coefficients
+    assert EXACT.gap(fit(parquet(FRAME, rows=6000))) < 0.01
+
+
+@pytest.mark.parametrize("first", ["hybrid", "auto"])
+def test_an_update_learns_new_levels_and_may_widen(first, tmp_path, monkeypatch):
+    monkeypatch.setattr(job_module, "MOST_FULL", 250)
+    began = fit(FRAME[:1000], curvature=first, state=tmp_path / "state")
+    fitonce.update(tmp_path / "state", FRAME[1000:4000])
+    model = fitonce.update(tmp_path / "state", FRAME[4000:])
+    assert (began.curvature, model.curvature) == ({"auto": "full"}.get(first, first), "hybrid")
+    assert model.rows == len(FRAME)
+    assert EXACT.gap(model) < 0.01
+
+
+def test_old_rows_fade_also_after_further_passes(tmp_path):
+    fit(FRAME[:3000], state=tmp_path / "state", half_life=1, passes=2)
+    model = fitonce.update(tmp_path / "state", FRAME[3000:])
+    assert exact_ridge(FRAME, weights=np.repeat([0.5, 1.0], 3000)).gap(model) < 0.01 < EXACT.gap(model)
+
+
+class Stopping(Observer):
+    def __init__(self, tasks):
+        self.tasks = tasks
+
+    def map(self, function, shared, items, at_once=None):
+        for item in items:
+            if not self.tasks:
+                raise InterruptedError
+            self.tasks -= 1
+            yield function(shared, item)
+
+
+def advance(data, path, tasks):
+    job = Job(data, FORMULA, Options(**OPTIONS, passes=3))
+    fits = {"fit": job.as_fit("online", job.own_sizes, Reserved(1000))}
+    state = checkpoint.read(path, {"fit": job.problem}) if path.exists() else None
+    fitting = Fitting(
+        fits, Scan(shuffled(job.problem.chunks, 0), job.own_sizes.cuts, Stopping(tasks), Observer()), state
+    )
+    try:
+        return dict(fitting.outcomes())["fit"].model
+    except InterruptedError:
+        checkpoint.write(path, fitting.state, {})
+        return None
+
+
+@pytest.mark.parametrize("rows", [500, 3000])
+def test_stopping_every_few_tasks_changes_nothing(rows, parquet, tmp_path):
+    path = parquet(FRAME, rows=rows)
+    while not (model := advance(path, tmp_path / "saved", 7)):
+        pass
+    assert (model.rows, model.passes) == (len(FRAME), 3)
+    assert model.coefficients == pytest.approx(fit(path, passes=3).coefficients, abs=1e-9)
+
+
+def test_the_stored_checkpoint_and_state_go_on(parquet, tmp_path):
+    model = advance(parquet(FRAME), Path(__file__).with_name("wide_v3.checkpoint"), np.inf)
+    assert model.seconds > 1000  # The file's, so it was not begun anew.
+    assert EXACT.gap(model) < 0.01
+    model = fitonce.update(Path(__file__).with_name("state_v2.state"), FRAME[600:], state=tmp_path / "new")
+    assert (model.rows, model.curvature) == (len(FRAME), "hybrid")
+    assert EXACT.gap(model) < 0.01
+
+
+def test_a_spec_fits_compares_and_predicts(night, parquet, monkeypatch):
+    monkeypatch.setattr(job_module, "MOST_FULL", 100)
+    job = {"data": parquet(FRAME[:2000]), "formula": FORMULA, "family": "binomial", "l2": L2, "keep_rows": 500}
+    record = night.run(
+        job | {"name": "fit", "out": "model"},
+        job | {"name": "both", "kind": "compare"},
+        {"name": "score", "kind": "predict", "model": "model", "data": job["data"], "out": "p.parquet"},
+    )
+    fitted, both, _ = (one["result"] for one in record["jobs"])
+    assert record["exit_status"] == 0
+    assert (fitted["curvature"], len(fitted["coefficients"])) == ("hybrid", 31)
+    assert both["gap"] == pytest.approx(exact_ridge(FRAME[:2000]).gap(night.model("model")), rel=0.01)
