@@ -19,7 +19,7 @@ from fitonce.pipeline.expression import (
 from fitonce.pipeline.formula import Factor, Formula, used_columns
 from fitonce.pipeline.glance import Glance
 from fitonce.storage.errors import InputError, suggest
-from fitonce.storage.source import Kind, Source
+from fitonce.storage.source import Kind, Source, listed_columns
 
 _BAGS = (Kind.TOKENS, Kind.SPARSE)
 
@@ -115,7 +115,7 @@ class Binder:
     def everything_but(self, taken: Sequence[Factor]) -> Iterator[str]:
         """The columns that `.` stands for. An unnamed index that pandas stored is none of them."""
         skipped = set(used_columns(taken))
-        for stored, scalars in self.source.columns.items():
+        for stored, scalars in listed_columns(self.source).items():
             if not re.fullmatch(r"__index_level_[0-9]+__|__null_dask_index__", stored):
                 yield from (scalar for scalar in scalars if scalar not in skipped)
 

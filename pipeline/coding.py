@@ -88,19 +88,23 @@ def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
         if (piece := frozenset([*term.numeric, *scope])) not in spanned:
             spanned.add(piece)
             scopes.append(scope)
-    while True:
-        scopes.sort(key=len)
-        joinable = (
-            (wide, narrow, factor)
-            for wide, narrow in product(scopes, scopes)
-            for factor in wide
-            if wide[factor] and narrow == {other: reduced for other, reduced in wide.items() if other != factor}
-        )
-        if (pair := next(joinable, None)) is None:
-            return scopes
+    scopes.sort(key=len)
+    left = dict(enumerate(scopes))
+    numbers = {frozenset(scope.items()): number for number, scope in left.items()}
+
+    def joinable() -> Iterator[tuple[int, int, Factor]]:
+        for wide, scope in left.items():
+            own = frozenset(scope.items())
+            narrower = ((numbers.get(own - {(factor, True)}, -1), factor) for factor in scope if scope[factor])
+            if found := {narrow: factor for narrow, factor in narrower if narrow >= 0}:
+                yield wide, min(found), found[min(found)]
+
+    while pair := next(joinable(), None):
         wide, narrow, factor = pair
-        wide[factor] = False
-        scopes.remove(narrow)
+        del numbers[frozenset(left.pop(narrow).items())], numbers[frozenset(left[wide].items())]
+        left[wide][factor] = False
+        numbers[frozenset(left[wide].items())] = wide
+    return list(left.values())
 
 
 def _group(

@@ -1,6 +1,7 @@
 """Expressions over columns, such as `log(x)` or `x > 15`: a fixed list of functions, never run as Python."""
 
 import ast
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -183,6 +184,8 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
             return node.expression
         case ast.Constant(value=str() as value):
             return Constant(value)
+        case ast.Constant(value=math.inf):  # Such as 1e999. JSON could not store it as a number.
+            return Call("/", (Constant(1.0), Constant(0.0)))
         case ast.Constant(value=int() | float() as value):
             return Constant(_number(value))
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as value)) if isinstance(_number(value), int):
@@ -221,6 +224,8 @@ def _convert(node: ast.AST, names: list[str], text: str) -> Expression:
 
 
 def _number(value: float) -> float:
+    if value == math.inf:
+        raise OverflowError
     return value if isinstance(value, int) and 2**53 <= value < 2**64 else float(value)
 
 

@@ -27,7 +27,6 @@ from fitonce.storage.limits import CROSSED_FACTORS, FORMULA_LENGTH, TERMS
 
 _TOKEN = re.compile(rf"(?P<operator>%in%|[-+*/:^()~\s]|{NUMBER})|(?P<dot>\.(?!\w))|(?P<call>{NAME}\s*\(|\{{)|{NAME}")
 _BRACKET = re.compile(rf"{STRING}|`[^`]*`|(?P<open>[({{])|(?P<close>[)}}])")
-_MENTIONS = 3  # How often a formula at the limit may name each of its terms, before any is removed or found twice.
 
 
 @dataclass(frozen=True)
@@ -152,6 +151,17 @@ def _closing(text: str, start: int) -> int:
     raise InputError(f"A bracket is left open in the formula {text!r}.")
 
 
+def _meant(kind: str, token: str, binder: Binder, taken: list[Factor]) -> Sequence[tuple[str, Expression]]:
+    """The factors that a token stands for, with their names."""
+    if kind == "dot":
+        if not (rest := [(name, Column(name)) for name in binder.everything_but(taken)]):
+            raise InputError(f"'.' stands for no column: {binder.source.name} has none left to use.")
+        return rest
+    if isinstance(expression := parse_expression(token), Column) and re.fullmatch(NAME, token):
+        return [(name, Column(name)) for name in binder.source.columns.get(expression.name, [expression.name])]
+    return [(display_name(token), expression)]
+
+
 def _terms(
     tokens: list[tuple[str, str]], binder: Binder, taken: list[Factor], text: str
 ) -> tuple[bool, tuple[Term, ...]]:
@@ -161,32 +171,27 @@ def _terms(
     placeholders: dict[Expression, str] = {}
     written: dict[str, tuple[str, Expression]] = {}
 
-    def stand_in(factors: Sequence[tuple[str, Expression]]) -> str:
+    def stand_ins(kind: str, token: str) -> list[str]:
+        factors = _meant(kind, token, binder, taken)
+        TERMS.check(len(factors), subject)
         for name, expression in factors:
             written.setdefault(placeholders.setdefault(expression, f"f{len(placeholders)}"), (name, expression))
-        return f" ({'+'.join(placeholders[expression] for _, expression in factors)}) "
+        return [placeholders[expression] for _, expression in factors]
 
-    pieces, operator, named = [], "", 0
+    pieces, operator, names, sums = [], "", dict[tuple[str, str], str](), dict[str, list[str]]()
     for kind, token in tokens:
         if kind == "operator":
             pieces.append(token)
             operator = token.strip() or operator
             continue
-        if kind == "dot":
-            found: Sequence[tuple[str, Expression]] = [(name, Column(name)) for name in binder.everything_but(taken)]
-            if not found:
-                raise InputError(f"'.' stands for no column: {binder.source.name} has none left to use.")
-        elif isinstance(expression := parse_expression(token), Column) and re.fullmatch(NAME, token):
-            if expression.name not in binder.source.columns and operator == "-":
-                binder.kind(expression, token)  # A misspelt removal would silently leave the column in.
-            found = [(name, Column(name)) for name in binder.source.columns.get(expression.name, [expression.name])]
-        else:
-            found = [(display_name(token), expression)]
-        operator, named = "", named + len(found)
-        TERMS.check(max(len(found), named // _MENTIONS), subject)
-        pieces.append(stand_in(found))
+        if operator == "-" and re.fullmatch(NAME, token) and display_name(token) not in binder.source.columns:
+            binder.kind(parse_expression(token), token)  # A misspelt removal would silently leave the column in.
+        if (name := names.setdefault((kind, token), f"s{len(names)}")) not in sums:
+            sums[name] = stand_ins(kind, token)
+        pieces.append(f" ({name}) ")
+        operator = ""
 
-    products = expand("".join(pieces), text)
+    products = expand("".join(pieces), text, sums)
     used = {key for keys in products for key in keys}
     factors = {key: binder.factors(*written[key]) for key in written if key in used}
     if stray := [key for keys in products for key in keys if key not in factors and keys != ["1"]]:

@@ -263,10 +263,11 @@ class Frame:
         return np.where(is_undefined, np.nan, function(*self._at_stored_precision(expression, arguments)))
 
     def _at_stored_precision(self, call: Call, values: list[Any]) -> list[Any]:
-        """Compare a float32 column with a constant in float32, so that a stored 0.1 equals a written one."""
+        """Compare a column of short floats with a constant in its type, so that a stored 0.1 equals a written one."""
         types = {self._columns[item.name].type for item in call.arguments if isinstance(item, Column)}
-        if types == {pa.float32()} and any(np.ndim(value) == 0 for value in values):
-            return [value.astype(np.float32) for value in values]
+        if types in ({pa.float32()}, {pa.float16()}) and any(np.ndim(value) == 0 for value in values):
+            short = types.pop().to_pandas_dtype()
+            return [value.astype(short) for value in values]
         return values
 
     def _is_number(self, expression: Expression) -> bool:

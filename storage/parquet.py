@@ -162,18 +162,18 @@ class ParquetChunk:
         inside = [column for column in self.columns if column.stored not in self.source.keys]
         names = list(dict.fromkeys(column.stored for column in inside))
         leaves = _leaves(footer.schema, set(names))
-        text = {column.name for column in inside if kind_of(column.dtype) is Kind.TEXT}
+        is_single = len(self.groups) == 1
+        text = {column.name for column in inside if is_single and kind_of(column.dtype) is Kind.TEXT}
         for group in map(footer.row_group, self.groups):
             for part in map(group.column, leaves):
                 meter.bytes_read += part.total_compressed_size
                 # Arrow decodes text straight to dictionaries, unless it is delta-encoded.
                 if text and any(encoding.startswith("DELTA") for encoding in part.encodings):
                     text.discard(part.path_in_schema)
-        is_single = len(self.groups) == 1
         reader = pq.ParquetFile(
             stream,
             metadata=footer,
-            read_dictionary=sorted(text.intersection(names)) if is_single else None,
+            read_dictionary=sorted(text.intersection(names)),
             buffer_size=self.source.buffer_size if self._is_streamed else 0,
             pre_buffer=False,
             coerce_int96_timestamp_unit=_INT96_UNIT,

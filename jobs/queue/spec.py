@@ -22,6 +22,7 @@ from fitonce.pipeline.families import family_named
 from fitonce.pipeline.families.nonlinear import Nonlinear
 from fitonce.pipeline.unseen import check_policy
 from fitonce.storage.errors import InputError, suggest
+from fitonce.storage.limits import JOBS
 from fitonce.storage.pictures import picture_format
 from fitonce.storage.secrets import has_credentials
 
@@ -88,6 +89,8 @@ def load_spec(path: str | os.PathLike[str], needs_jobs: bool = True) -> Spec:
         tables = []
     elif needs_jobs and not tables and not faults:
         faults.append(f"{path} has no job. Begin each with [[job]].")
+    JOBS.check(len(tables), os.fspath(path))
+    count = 0
     for number, table in enumerate(tables, start=1):
         name = table.setdefault("name", f"job{number}")
         with faults.at(f"{path}, job {name!r}"):
@@ -95,6 +98,7 @@ def load_spec(path: str | os.PathLike[str], needs_jobs: bool = True) -> Spec:
                 raise InputError("another job has this name.")
             families[str(name)] = []
             families[name] = _jobs(table, folder)
+        JOBS.check(count := count + len(families[str(name)]), os.fspath(path))
     jobs = [] if faults else _linked(families, faults, os.fspath(path))
     with faults.at(f"{path}, [report]"):
         report = _report(document.get("report", {}), list(families.values()), folder)

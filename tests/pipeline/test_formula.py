@@ -87,8 +87,21 @@ def test_a_missing_value_stays_missing_through_a_comparison():
     assert exact_fit(FRAME[25:], "I(z > 3) ~ x + a", "binomial").gap(model) < 1e-9
 
 
-def test_a_stored_float32_equals_the_constant_that_it_was_written_as():
-    table = {"y": [0.0, 1, 1, 0], "x": np.array([0.3, 0.1, 0.1, 0.2], np.float32)}
+def test_a_constant_beyond_the_floats_is_infinite_and_can_be_saved(tmp_path):
+    fitonce.fit(FRAME.assign(x=FRAME.x.mask(FRAME.index < 5, np.inf)), "y ~ x", where="x < 1e999").save(tmp_path / "m")
+    assert fitonce.load(tmp_path / "m").rows == len(FRAME) - 5
+
+
+def test_ten_crossed_factors_have_a_coefficient_for_each_cell():
+    cells = np.arange(20) * 51
+    table = {f"f{bit}": cells >> bit & 1 for bit in range(10)} | {"y": np.sqrt(cells)}
+    model = fitonce.fit(table, f"y ~ 0 + {':'.join(f'C(f{bit})' for bit in range(10))}")
+    assert sorted(model.coefficients.values()) == pytest.approx(table["y"])
+
+
+@pytest.mark.parametrize("short", [np.float32, np.float16])
+def test_a_short_float_equals_the_constant_that_it_was_written_as(short):
+    table = {"y": [0.0, 1, 1, 0], "x": np.array([0.3, 0.1, 0.1, 0.2], short)}
     assert fitonce.fit(table, "y ~ I(x == 0.1)").coefficients["I(x == 0.1)"] == pytest.approx(1)
 
 
@@ -111,6 +124,10 @@ def test_the_reference_is_the_first_level_in_sorted_order_and_unused_levels_are_
         ("y ~ x z", "Cannot understand"),
         ("y ~ x | a", r"Unexpected '\|'"),
         ("y ~ log(x", "left open"),
+        ("y ~ x^(z - z)", "Cannot understand"),
+        ("y ~ (x - x)/z", "Cannot understand"),
+        ("y ~ C(x, 1e999)", "Cannot understand"),
+        ("y ~ I(x + \0)", "Cannot understand"),
         ("y ~ 2:x", "The number 2"),
         ("y ~ 0", "has no terms"),
         ("y ~ y + x", "also stands among the terms"),
@@ -125,7 +142,7 @@ def test_the_reference_is_the_first_level_in_sorted_order_and_unused_levels_are_
     ],
 )
 def test_a_bad_formula_is_explained(formula, message):
-    table = pa.Table.from_pandas(FRAME.assign(day=datetime.date(2020, 1, 1), tags=[["t"]] * len(FRAME)))
+    table = pa.Table.from_pandas(FRAME.assign(day=datetime.date(2020, 1, 1), tags=[{"t": 1}] * len(FRAME)))
     with pytest.raises(fitonce.InputError, match=message):
         fitonce.fit(table, formula)
 

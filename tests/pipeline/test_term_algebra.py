@@ -1,4 +1,5 @@
 import formulaic
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,8 +20,13 @@ ALGEBRA = st.recursive(
 @given(ALGEBRA.filter(lambda text: text.count("z") < 2 and text.count("^") < 3), st.sampled_from(["", " - 1", " + 0"]))
 def test_terms_and_their_order_are_formulaics(algebra, intercept):
     expected = formulaic.SimpleFormula.from_spec(algebra + intercept)
-    assert expand(algebra + intercept, "") == [[factor.expr for factor in term.factors] for term in expected]
+    assert expand(algebra + intercept, "", {}) == [[factor.expr for factor in term.factors] for term in expected]
 
 
 def test_a_power_above_the_number_of_terms_is_all_their_products():
-    assert set(map(frozenset, expand("(a + b + c)^999999999", ""))) == set(map(frozenset, expand("a*b*c", "")))
+    assert set(map(frozenset, expand("(a + b + c)^999999999", "", {}))) == set(map(frozenset, expand("a*b*c", "", {})))
+
+
+@pytest.mark.parametrize("algebra", ["S", "S - 1", "0 + S", "S^2 - b", "a/S", "S*S", "a + (-S)", "-S + b", "(+S):a"])
+def test_a_name_for_a_sum_is_that_sum_in_brackets(algebra):
+    assert expand(algebra, "", {"S": ["b", "c", "d"]}) == expand(algebra.replace("S", "(b + c + d)"), "", {})

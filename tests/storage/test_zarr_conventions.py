@@ -12,7 +12,7 @@ from reference import exact_fit
 
 import fitonce
 from fitonce.storage.formats import open_source
-from fitonce.storage.source import Meter, listed_columns
+from fitonce.storage.source import Meter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -74,7 +74,7 @@ def test_a_matrix_has_its_rows_along_the_responses_dimension_and_its_labels_are_
     dataset.transpose(*dimensions, ...).to_zarr(
         tmp_path / "t", zarr_format=zarr_format, encoding={"X": {"chunks": (50, 50)}}
     )
-    assert list(listed_columns(open_source(tmp_path / "t"))) == ["X", "a", "y"]
+    assert fitonce.fit(tmp_path / "t", "y ~ .").wald_tests().keys() == {"Intercept", "X[0]", "X[1]", "a"}
     for formula, same in (("y ~ X + a", "y ~ x + z + a"), ("y ~ X[1]", "y ~ z")):
         found = list(fitonce.fit(tmp_path / "t", formula).coefficients.values())
         np.testing.assert_allclose(found, exact_fit(frame, same).coefficients, rtol=1e-9)

@@ -41,6 +41,8 @@ def load(tmp_path):
         (JOB + "grid.l2 = [1, 1]", "repeat a value"),
         (JOB + "l2 = 1\ngrid.l2 = [2]", "both on its own and in the grid"),
         (JOB + f"grid.l2 = {list(range(40))}\ngrid.seed = {list(range(40))}", "1,600 combinations"),
+        pytest.param(JOB + f"seed = {'9' * 5000}", "not valid TOML", id="endless number"),
+        pytest.param("[[job]]\n" * 10_001, "more than 10,000 jobs", id="endless jobs"),
         (JOB + JOB, "another job has this name"),
         (JOB + "out = 'm'\n" + JOB.replace("late", "b") + "out = './m'", "job 'b': job 'late' writes"),
         (JOB + 'out = "models\\new"', "Windows path in single quotes"),
