@@ -1,6 +1,7 @@
 """A table as a Zarr group, with an array for each column, and two dimensions for a vector."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def write(path: Path, chunks: Iterator[pa.Table], schema: pa.Schema) -> list[str
 
 
 class _Array:
-    """Zarr has no null. Floats take NaN and times NaT; for integers and text, an attribute names what stands for it."""
+    """Zarr has no null. Floats take NaN and times NaT; for the others, an attribute names what stands for it."""
 
     def __init__(self, group: Any, field: pa.Field) -> None:
         self.name, self._group, self._stored = field.name, group, field.type
@@ -59,20 +60,33 @@ class _Array:
             column = column.take(pa.array(np.arange(len(column)), mask=absent)) if absent.any() else column
         values = self._values(column.cast(self._dtype)).reshape(shape)
         if self._array is None:
-            self._array = self._group.create_array(
-                self.name,
-                shape=(0, *shape[1:]),
-                chunks=shape,
-                dtype=values.dtype,
-                dimension_names=axes,
-                config={"write_empty_chunks": True},
-            )
+            self._array = self._created(shape, values.dtype, axes)
+        elif self._array.dtype == bool and values.dtype != bool:
+            self._rewrite(values.dtype, axes)
         self._array.append(values)
+
+    def _created(self, chunks: Sequence[int], dtype: np.dtype[Any], axes: list[str]) -> Any:
+        shape, config = (0, *chunks[1:]), {"write_empty_chunks": True}
+        return self._group.create_array(
+            self.name, shape=shape, chunks=chunks, dtype=dtype, dimension_names=axes, config=config
+        )
+
+    def _rewrite(self, dtype: np.dtype[Any], axes: list[str]) -> None:
+        import zarr
+
+        aside = Path(self._group.store.root, self.name).rename(Path(self._group.store.root, "__aside"))
+        old = zarr.open_array(aside, mode="r")
+        self._array = new = self._created(old.chunks, dtype, axes)
+        for start in range(0, old.shape[0], old.chunks[0]):
+            new.append(np.asarray(old[start : start + old.chunks[0]], dtype))
+        shutil.rmtree(aside)
 
     def finish(self) -> list[str]:
         assert self._array is not None
         if self._has_null and self._mark is not None:
             self._array.attrs["missing_value"] = self._mark
+            if pa.types.is_boolean(self._dtype):
+                self._array.attrs["dtype"] = "bool"
         if zone := getattr(self._dtype, "tz", None):
             self._array.attrs["time_zone"] = zone
         is_coded = pa.types.is_dictionary(self._stored) and not _is_text(self._dtype)
@@ -80,20 +94,20 @@ class _Array:
 
     def _values(self, column: pa.Array) -> NDArray[Any]:
         self._has_null |= column.null_count > 0
-        if pa.types.is_boolean(column.type) and column.null_count:
-            raise self._refused("Zarr has no missing boolean")
+        if pa.types.is_boolean(column.type) and self._has_null:  # As xarray stores them.
+            column, self._mark = column.cast(pa.int8()), -1
         if pa.types.is_null(column.type):
             return np.full(len(column), np.nan)
         if self._mark is not None:
             self._has_mark |= column.index(self._mark).as_py() >= 0
             if self._has_null and self._has_mark:
-                raise self._refused(f"it has both missing values and {self._mark!r}, which would stand for them")
+                raise InputError(
+                    f"Cannot write column {self.name!r}: it has both missing values and {self._mark!r}, which would "
+                    "stand for them in Zarr. Write Parquet, or leave it out with --drop."
+                )
             column = column.fill_null(self._mark)
         values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
         return values.astype(np.dtypes.StringDType()) if _is_text(column.type) else values
-
-    def _refused(self, cause: str) -> InputError:
-        return InputError(f"Cannot write column {self.name!r}: {cause}. Write Parquet, or leave it out with --drop.")
 
 
 def _element_type(dtype: pa.DataType) -> pa.DataType:

@@ -101,3 +101,11 @@ def test_a_script_can_start_one_local_cluster_after_another():
     script = f"from fitonce.cluster.deployment import Deployment\n{opening}\n{opening}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["2", "2"], done.stderr
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_workers_convert_to_the_same_file_as_threads(address, parquet, tmp_path, shuffle):
+    data = parquet(make_table("poisson"))
+    for name, cluster in (("threads.parquet", None), ("workers.parquet", address)):
+        fitonce.convert(data, tmp_path / name, shuffle=shuffle, cluster=cluster)
+    assert (tmp_path / "workers.parquet").read_bytes() == (tmp_path / "threads.parquet").read_bytes()

@@ -65,12 +65,19 @@ def test_zarr_and_back_keeps_vectors_nulls_and_times(tmp_path):
     assert pq.read_table(tmp_path / "b.parquet").select(PLAIN.column_names) == PLAIN
 
 
+def test_zarr_keeps_a_boolean_whose_first_null_comes_late(tmp_path):
+    table = pa.table({"flag": [True, False, False] * 3000 + [None] + [True] * 9000})
+    fitonce.convert(table, tmp_path / "a.zarr")
+    fitonce.convert(tmp_path / "a.zarr", tmp_path / "b.parquet")
+    assert pq.read_table(tmp_path / "b.parquet") == table
+    assert sorted(path.name for path in (tmp_path / "a.zarr").iterdir()) == ["flag", "zarr.json"]
+
+
 @pytest.mark.parametrize(
     ("columns", "out", "message"),
     [
         ({"tags": [["a"]]}, "o.zarr", "'tags'.*no type for list.*--drop, or write Parquet"),
         ({"../up": [1]}, "o.zarr", "its name"),
-        ({"flag": [True, None]}, "o.zarr", "no missing boolean"),
         ({"n": pa.array([255, None], pa.uint8())}, "o.zarr", "both missing values and 255"),
         (pd.DataFrame({"mixed": [1, "a"]}), "o.parquet", "'mixed'.*no one type"),
         ({"a": [1]}, "o.xlsx", "End its name"),
