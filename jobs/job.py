@@ -93,10 +93,11 @@ class Job:
             return True
         if not self.may_widen:
             return False
-        if (1 + len(self.problem.formula.numeric_terms)) * self.problem.cost.family.width > self.most_full:
+        problem = self.problem
+        if (1 + len(problem.formula.numeric_terms) + problem.cells) * problem.cost.family.width > self.most_full:
             return True
         try:
-            make_plan(self.problem, self._budget, self._full_sizes(self.options.solver, self.problem))
+            make_plan(problem, self._budget, self._full_sizes(self.options.solver, problem))
         except InputError:
             return True
         return False

@@ -1,6 +1,7 @@
 """From a formula's text and options to a problem on some data."""
 
 import os
+from dataclasses import replace
 
 from fitonce.jobs.options import Options
 from fitonce.pipeline import state_file
@@ -15,6 +16,8 @@ from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.selection import possible_chunks
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Source
+
+_LONG_ROWS, _LONG_CHUNKS = 1 << 20, 16
 
 
 class NoRows(InputError):
@@ -46,9 +49,10 @@ def problem_on(source: Source, formula: Formula, objective: Objective, glanced_b
     pruned = sum(chunk.rows for chunk in source.chunks(columns)) - sum(c.rows for c in chunks) if formula.where else 0
     if not chunks:
         raise NoRows(f"{source.name} holds no rows{' that meet --where' * bool(pruned)}.")
-    return Problem(
-        source.name, chunks, formula, objective.cost(), pruned, glanced_bytes, binder.glance.entries(formula)
-    )
+    problem, glance = Problem(source.name, chunks, formula, objective.cost(), pruned), binder.glance
+    looks = objective.l2 and not (formula.where or formula.holdout) and len(chunks) >= _LONG_CHUNKS
+    entries, cells = glance.entries(formula), glance.cells(formula) if looks and problem.rows >= _LONG_ROWS else 0
+    return replace(problem, glanced_bytes=glanced_bytes + glance.meter.bytes_read, entries=entries, cells=cells)
 
 
 def _like(given: str | os.PathLike[str] | Model) -> tuple[Formula, list[str]]:

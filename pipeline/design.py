@@ -125,16 +125,14 @@ class Design:
         """The columns up to the last that has an entry."""
         return max(1 + len(self.dense), int(self.codes.max(initial=0)) + 1, self.bags.extent if self.bags else 0)
 
-    def cell_matrix(self, columns: int, kind: type = np.float64) -> sparse.csr_array:
+    def cell_matrix(self, columns: int) -> sparse.csr_array:
         """X with zeros for the intercept and the numeric columns."""
         starts = np.arange(self.rows + 1, dtype=np.int32) * np.int32(len(self.codes))
-        values: Floats = (
-            self.values.T.astype(kind, order="C").ravel() if self.values.size else np.ones(self.codes.size, kind)
-        )
+        values: Floats = self.values.T.ravel() if self.values.size else np.ones(self.codes.size)
         coded = sparse.csr_array((values, self.codes.T.ravel(), starts), shape=(self.rows, columns))
         if not self.bags:
             return coded
-        bagged = self.bags.matrix(columns).astype(kind, copy=False)
+        bagged = self.bags.matrix(columns)
         return coded + bagged if coded.nnz else bagged
 
     def take(self, rows: Indices) -> "Design":

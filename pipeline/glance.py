@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -46,14 +47,24 @@ class Glance:
         """How many a row has in the formula's bags, judged by the first rows of some chunks."""
         bags = [factor for term in formula.categorical_terms for factor in term.factors if factor.is_bag]
         most = 0.0
-        for batch in self._first_batches(used_columns(bags), _FIRST_CHUNKS, _FIRST_ROWS) if bags else ():
+        for batch in self._first_batches(used_columns(bags), _FIRST_CHUNKS, _FIRST_ROWS, self.meter) if bags else ():
             if (frame := Frame(batch)).rows:
                 most = max(most, sum(frame.entries(Term((bag,)))[0].rows for bag in bags) / frame.rows)
         return most
 
+    def cells(self, formula: Formula) -> int:
+        """How many the categorical terms have in the first rows."""
+        terms = formula.coded_terms
+        columns = used_columns([factor for term in terms for factor in term.categorical])
+        with suppress(InputError):  # The pass reports a bad value, unless it drops that row.
+            for batch in self._first_batches(columns, 1, _BATCH_ROWS // 4, self.meter) if terms else ():
+                if (frame := Frame(batch)).rows:
+                    return sum(len(frame.spelled_cells(term.categorical)[1]) for term in terms)
+        return 0
+
     def zone(self, column: str) -> str:
         """Of a column of times, if it has one."""
-        for batch in self._first_batches([column], 1, _BATCH_ROWS):
+        for batch in self._first_batches([column], 1, _BATCH_ROWS, Meter()):
             return str(getattr(batch.columns[column].type, "tz", None) or "")
         return ""
 
@@ -66,11 +77,11 @@ class Glance:
                 raise InputError(f"{response.name} has over {_MOST_CLASSES:,} values, so they are hardly classes.")
         return sorted(found)
 
-    def _first_batches(self, columns: list[str], count: int, rows: int) -> Iterator[Batch]:
+    def _first_batches(self, columns: list[str], count: int, rows: int, meter: Meter) -> Iterator[Batch]:
         source = self._source
         chunks = [source.preview(columns)] if isinstance(source, StreamSource) else source.chunks(columns)
         for chunk in chunks[:: max(1, -(-len(chunks) // count))]:
-            yield from islice(chunk.read(rows, Meter()), 1)
+            yield from islice(chunk.read(rows, meter), 1)
 
     def _frames(self, factor: Factor, is_whole: bool = False) -> Iterator[Frame]:
         own, is_empty = used_columns([factor]), True

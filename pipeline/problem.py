@@ -29,6 +29,7 @@ class Problem:
     pruned_rows: int = 0  # Of the chunks that the condition ruled out unread.
     glanced_bytes: int = 0  # Read before the pass.
     entries: float = 0.0  # That a row has in its bags, on average.
+    cells: int = 0  # That it has at least, if it might be wide and is long enough for a look to pay.
 
     @cached_property
     def rows(self) -> int:

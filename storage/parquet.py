@@ -110,7 +110,7 @@ class ParquetChunk:
         pages = 4 * at_once * self.rows * max(widths, default=0)
         return self.rows * sum(widths) + min(pages, 2 * self.page_bytes or pages) + 3 * self.entry_bytes
 
-    @property
+    @cached_property
     def _streamed_bytes(self) -> int:
         leaves = sum(1 + pa.types.is_map(column.dtype) for column in self.columns)
         by_columns = leaves * min(_READER_BYTES_PER_COLUMN, 20 * self.rows + self.entry_bytes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,8 @@ import pyarrow as pa
 from fitonce.storage.errors import InputError
 from fitonce.storage.limits import VECTOR_WIDTH
 from fitonce.storage.source import Kind, Unlisted, element_names, is_list, kind_of
+
+_TILE_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Column:
             slots = (np.arange(len(stored)) + stored.offset) * stored.type.list_size + self.position
             absent = stored.is_null().to_numpy(zero_copy_only=False) if stored.null_count else None
             stored = stored.values.take(pa.array(slots, mask=absent))
+        return self.widened(stored)
+
+    def widened(self, stored: pa.Array) -> pa.Array:
         if self.narrowest and pa.types.is_floating(stored.type):
             return _as_written(stored, self.narrowest)
         if stored.type == self.dtype or kind_of(self.dtype) is Kind.TEXT:
@@ -180,4 +186,25 @@ def _widest(types: Sequence[pa.DataType]) -> pa.DataType:
 
 def extract(columns: Iterable[Column], stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     """The scalar columns of a batch of stored ones."""
-    return {column.name: column.extract(stored[column.stored]) for column in columns}
+    found, elements = {}, cache(lambda name: _elements(stored[name]))
+    for column in columns:
+        if column.position is None or (all_elements := elements(column.stored)) is None:
+            found[column.name] = column.extract(stored[column.stored])
+        else:
+            rows = len(stored[column.stored])
+            found[column.name] = column.widened(all_elements.slice(column.position * rows, rows))
+    return found
+
+
+def _elements(vectors: pa.Array) -> pa.Array | None:
+    """Position by position, for vectors of plain numbers. That is several times as fast as one position at a time."""
+    if not pa.types.is_fixed_size_list(vectors.type) or vectors.null_count:
+        return None
+    values = vectors.flatten()
+    if values.null_count or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        return None
+    by_row = values.to_numpy().reshape(len(vectors), vectors.type.list_size)
+    by_position = np.empty(by_row.shape[::-1], by_row.dtype)
+    for start in range(0, len(by_row), _TILE_ROWS):
+        by_position[:, start : start + _TILE_ROWS] = by_row[start : start + _TILE_ROWS].T
+    return pa.array(by_position.ravel())

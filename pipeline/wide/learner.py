@@ -145,7 +145,7 @@ class WideLearner:
             self._calibrate(rows)
         layout, is_whole = self.layout, is_last and not self.summed_rows
         kind = np.float64 if is_whole else precision(layout.width)
-        block = Block.of(rows, layout, None if is_whole else self.curvature.coupled, kind)
+        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
         parts = block, self.cost.family, self.curvature, Balance(layout, is_whole)
@@ -162,7 +162,9 @@ class WideLearner:
             if not self.summed_rows and (step < 2 or step % 2):  # The first block has no past to be shaped like.
                 own = self.curvature.emptied()
                 own.grow(layout.columns)
-                own.add(block.rounded(precision(layout.width)), fit.terms, ridged)
+                own.add(
+                    replace(block, dense=block.dense.astype(precision(layout.width), copy=False)), fit.terms, ridged
+                )
                 solve, more = own.solver(active, ridged), own.diagonal[active]
             elif self.summed_rows and step % 4 == 0:
                 solve = self.curvature.solver(active, ridged, more := block.diagonal(fit.terms))

@@ -20,7 +20,7 @@ MOST_FULL = 5000  # Coefficients. Beyond it a whole Hessian takes minutes to fac
 TASK_BLOCKS = 2  # The most that a task sends back.
 _KEPT_BYTES = 192 * MIB  # With all that fitting them takes.
 _CURVATURE_BYTES = 128 * MIB
-_BLOCK_BYTES = 48 * MIB
+_BLOCK_BYTES = 64 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
 _LANE_BYTES, _MOST_LANES = 96 * MIB, 16
 _FEWEST_KEEP_ROWS = 100
@@ -78,7 +78,7 @@ def choose_wide(
     read_bytes = int(8 * len(used_columns(formula.factors)) + 8 * dense + (16 + values) * cells + 100)
     read_bytes += int(ENTRY_BYTES * problem.entries)
     block_rows = int(
-        np.clip(min(_BLOCK_BYTES, spare / 12) / read_bytes, 256, min(_MOST_BLOCK_ROWS, max(256, keep_rows)))
+        np.clip(min(_BLOCK_BYTES, spare / 10) / read_bytes, 256, min(_MOST_BLOCK_ROWS, max(256, keep_rows)))
     )
     lane = open_bytes(problem.chunks)
     lanes = min(

@@ -211,7 +211,7 @@ class WideSolver:
             solve = learner.curvature.solver(np.arange(layout.columns), learner.penalty(layout.columns, learner.ridge))
             descent.aim(lambda right: balance(solve(balance.of_classes(right))))
         if sweep.sample and descent.decrement > 0:
-            block = Block.of(Rows.stack(sweep.sample), layout, np.zeros(0, np.int64))
+            block = Block.of(Rows.stack(sweep.sample), layout)
             bend = bend_of(block, learner.cost.family, descent.theta, descent.direction) / min(sweep.share, 1.0)
             bend += float(np.vdot(descent.direction, penalty * descent.direction))
             descent.length = min(1.0, descent.decrement / bend)

@@ -72,11 +72,11 @@ def bend_of(block: Block, family: Family, theta: Floats, direction: Floats) -> f
 def _sum(request: _Request, task: Task) -> tuple[Sweep, int, int]:
     layout, family, theta, direction, share, pace = request
     encoder, sums, random = Encoder(layout, family, Meter()), Sweep(theta[:0]), np.random.default_rng(task.number)
-    sums.gradient, none = np.zeros(theta.shape if direction is None else 0), np.zeros(0, np.int64)
+    sums.gradient = np.zeros(theta.shape if direction is None else 0)
     for batch in (batch for batches in task.blocks(pace, encoder.tally.meter) for batch in batches):
         if (rows := encoder.framed(batch)[1]) is None:
             continue
-        if (block := Block.of(rows, layout, none)).active[-1] >= len(theta):
+        if (block := Block.of(rows, layout)).active[-1] >= len(theta):
             raise changed(batch.file)
         sums.rows += len(rows)
         if direction is not None:

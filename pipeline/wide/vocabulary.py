@@ -56,7 +56,9 @@ class Vocabulary:
 
     def _add(self, keys: Keys, table: pa.Table) -> Indices:
         before, numbers = self._count, self._numbers(keys, may_add=True)
-        if self._count > before:
+        if self._count - before == len(keys):
+            self.parts.append(table)
+        elif self._count > before:
             positions = np.empty(self._count - before, np.intp)
             new = np.flatnonzero(numbers >= before)
             positions[numbers[new] - before] = new

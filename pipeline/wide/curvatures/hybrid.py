@@ -8,6 +8,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.compiler import compiled
+from fitonce.pipeline.design import Design
 from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.online.sample import spread_draw
@@ -18,6 +19,7 @@ _MOST_HEAD = 1024  # Beyond it a row's pairs leave the cache, for little gain.
 _PROMOTION = 2  # A column takes another's place once it has so many times its curvature.
 _WORK_PER_ENTRY = 12  # Pairs for each of a row's entries. Beyond it, the head's sums are taken from a sample.
 _DENSE_SPEED = 32  # How many of BLAS's pairs take the time of one of cells.
+_ENOUGH_ROWS, _LEAST_SHARE = 150, 1 / 16
 _STALE = 1.6  # The growth of the head's diagonal at which it is factored anew.
 
 
@@ -58,8 +60,7 @@ class Hybrid(Curvature):
         self.diagonal[block.active] += more
         dense, slots = block.dense[: len(self.head)], np.full(len(block.active), -1, np.int32)
         slots[np.searchsorted(block.active, self.head[len(dense) :])] = np.arange(len(dense), len(self.head))
-        share = self._affordable_share(block, slots)
-        by_row = np.ascontiguousarray(dense.T)
+        share = min(self._affordable_share(block, slots), self._sufficient_share(curvatures))
         for sums, weights in zip(self.sums, curvatures.T, strict=True):
             chosen = np.arange(len(block))
             if share < 1 and (usual := curvatures.mean()) > 0:
@@ -67,7 +68,7 @@ class Hybrid(Curvature):
                 chosen = spread_draw(chance, random)
                 weights = weights[chosen] / chance[chosen]
             if len(chosen):
-                _add_rows(sums, by_row, block, slots, chosen, np.ascontiguousarray(weights))
+                _add_rows(sums, dense, block.cells, slots, chosen, np.ascontiguousarray(weights))
 
     def times(self, vector: Floats, active: Indices) -> Floats:
         product, places = self.diagonal[active] * vector, np.searchsorted(active, self.head)
@@ -148,11 +149,21 @@ class Hybrid(Curvature):
 
     def _affordable_share(self, block: Block, slots: Indices) -> float:
         """Of the rows. A row's pairs grow with the square of its entries, and the work must not."""
-        dense, stride = min(len(block.dense), len(self.head)), 1 + block.cells.nnz // 4096
-        entries = block.cells.nnz / len(block)
-        cells = entries * np.mean(slots[block.cells.indices[::stride]] >= 0) if entries else 0.0
+        dense, sample = (
+            min(len(block.dense), len(self.head)),
+            block.cells.take(np.arange(0, len(block), 1 + len(block) // 256)),
+        )
+        columns = sample.cell_matrix(len(slots)).indices
+        entries, cells = len(columns) / sample.rows, np.count_nonzero(slots[columns] >= 0) / sample.rows
         pairs = (dense * (dense / 2 + cells) / _DENSE_SPEED + cells * cells / 2) * len(self.sums)
         return float(_WORK_PER_ENTRY * (len(block.dense) + entries) / pairs)
+
+    def _sufficient_share(self, curvatures: Floats) -> float:
+        """Of the rows. Once even the head's rarest cell is well known, a sample tells enough of further ones."""
+        if len(self.head) < self.capacity or self.capacity <= self.dense_size:
+            return 1.0
+        rarest = float(self.diagonal[self.head[self.dense_size :]].sum(axis=1).min())
+        return max(_ENOUGH_ROWS * float(curvatures.sum(axis=1).mean()) / (rarest or 1e-300), _LEAST_SHARE)
 
 
 @dataclass
@@ -180,41 +191,34 @@ def precision(width: int) -> type:
     return np.float32 if width > 1 else np.float64
 
 
-def _add_rows(sums: Floats, dense: Floats, block: Block, slots: Indices, chosen: Indices, weights: Floats) -> None:
-    """Of the chosen rows, with one weight for each of those. `dense` is [row, column]."""
-    rooted, count = dense.take(chosen, axis=0), dense.shape[1]
-    rooted *= np.sqrt(weights).astype(rooted.dtype)[:, np.newaxis]
-    syrk = get_blas_funcs("syrk", [sums])
-    if count == len(sums):
-        syrk(1.0, rooted.T, 1.0, sums.T, overwrite_c=True)
+def _add_rows(sums: Floats, dense: Floats, cells: Design, slots: Indices, chosen: Indices, weights: Floats) -> None:
+    """Of the chosen rows, with one weight for each of those."""
+    own, count, syrk = dense.take(chosen, axis=1), len(dense), get_blas_funcs("syrk", [sums])
+    if count < len(sums):
+        matrix = (cells if len(chosen) == cells.rows else cells.take(chosen)).cell_matrix(len(slots))
+        starts, columns = (part.astype(np.int32, copy=False) for part in (matrix.indptr, matrix.indices))
+        _add_cells(starts, columns, matrix.data, slots, weights, np.ascontiguousarray(own.T), sums)
+    own *= np.sqrt(weights).astype(own.dtype)
+    if count < len(sums):
+        sums[:count, :count] += syrk(1.0, own.T, trans=1).T
     else:
-        sums[:count, :count] += syrk(1.0, rooted.T).T
-        cells = block.cells
-        starts, columns = (part.astype(np.int32, copy=False) for part in (cells.indptr, cells.indices))
-        _add_cells(starts, columns, cells.data, slots, chosen, weights, dense, sums)
+        syrk(1.0, own.T, 1.0, sums.T, trans=1, overwrite_c=True)
 
 
 @compiled
 def _add_cells(
-    starts: Indices,
-    columns: Indices,
-    values: Floats,
-    slots: Indices,
-    chosen: Indices,
-    weights: Floats,
-    dense: Floats,
-    sums: Floats,
+    starts: Indices, columns: Indices, values: Floats, slots: Indices, weights: Floats, dense: Floats, sums: Floats
 ) -> None:
-    """The pairs of a head's cell with a dense column or another of its cells."""
+    """The pairs of a head's cell with a dense column, which are [row, column] here, or with another of its cells."""
     found, entries = np.empty(len(sums) + 1, np.uint32), np.empty(len(sums) + 1)
-    for position in range(len(chosen)):
-        row, count = chosen[position], np.uint32(0)
+    for row in range(len(weights)):
+        count = np.uint32(0)
         for entry in range(starts[row], starts[row + 1]):
             slot = slots[np.uint32(columns[np.uint32(entry)])]
             found[count], entries[count] = slot, values[np.uint32(entry)]  # A branch here could not be foreseen.
             count = np.uint32(count + (slot >= 0))
         for first in range(count):
-            slot, weighted = found[first], weights[position] * entries[first]
+            slot, weighted = found[first], weights[row] * entries[first]
             for column in range(dense.shape[1]):
                 sums[slot, column] += weighted * dense[row, column]
             for second in range(first + 1):
