@@ -165,9 +165,11 @@ class Stint:
             ended.set_exception(error)
             return False
 
+        awaiting = [ended]  # The task keeps its callback. Held by that, this would keep the result alive in a cycle.
+
         def finish(task: Started) -> None:
             self._running.discard(task)
-            ended.set_result(task)
+            awaiting.pop().set_result(task)
             ledger.release(account)
 
         self._running.add(task)

@@ -32,10 +32,10 @@ from fitonce.storage.writers import output_format, write_as
 
 _GROUP_BYTES, _MOST_GROUP_ROWS, _LEAST_GROUP_ROWS = 24 * MIB, 1 << 17, 1 << 13
 _LEAST_GROUPS = 16  # So that a fit has chunks for its threads.
-_LEAST_PIECE_BYTES, _GOOD_PIECE_BYTES, _MOST_PIECE_BYTES = 4 * MIB, 12 * MIB, 64 * MIB
+_LEAST_PIECE_BYTES, _GOOD_PIECE_BYTES, _MOST_PIECE_BYTES = 4 * MIB, 8 * MIB, 64 * MIB
 _PIECES_PER_TASK, _PIECES_ON_THE_WAY, _PIECES_AT_THE_WRITER = 4, 4, 2
 _GROUPS_AT_THE_WRITER = 3
-_HEAP_BYTES = 48 * MIB  # That Arrow's allocator holds for a thread, beyond what is in use.
+_HEAP_BYTES = 24 * MIB  # That Arrow's allocator holds for a thread, beyond what is in use.
 
 
 @dataclass(frozen=True)

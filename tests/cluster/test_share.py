@@ -1,5 +1,7 @@
+import gc
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -88,3 +90,13 @@ def test_jobs_and_their_own_threads_are_never_busier_than_the_budget():
         for step in (threading.Thread.start, threading.Thread.join):
             list(map(step, jobs))
     assert (len(most), max(most), ledger.root.cores) == (240, 2, 0)
+
+
+def test_a_result_that_was_handed_on_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        with Threads(1) as threads, sole_share(threads) as share:
+            results = [weakref.ref(result) for result in share.stint().map(lambda _, item: {item}, None, range(5))]
+        assert [result() for result in results] == [None] * 5
+    finally:
+        gc.enable()
