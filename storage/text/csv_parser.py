@@ -68,9 +68,17 @@ class CsvParser:
         return {name: asked(kind) for name, kind in self.columns.items()}
 
     @cached_property
+    def _positions(self) -> list[str]:
+        """Arrow is given these for names, since those of unused columns may repeat."""
+        return list(map(str, range(len(self.dialect.fields))))
+
+    @cached_property
     def _keys(self) -> dict[str, str]:
-        """Arrow is given positions for names, since those of unused columns may repeat."""
-        return {name: str(position) for position, name in enumerate(self.dialect.fields)}
+        return dict(zip(self.dialect.fields, self._positions, strict=True))
+
+    @cached_property
+    def _has_usual_nulls(self) -> bool:
+        return self.columns.keys().isdisjoint(self.options.text)
 
     def _read(self, passage: Passage, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
         text, delimiter = passage.text, self.dialect.delimiter
@@ -79,18 +87,20 @@ class CsvParser:
         if delimiter != " " and b'"' in text and re.search(rb' "(?<![^ %s] ")' % re.escape(delimiter.encode()), text):
             # Arrow takes a quote after a space for a letter.
             text = re.sub(rb'(?<![^%s\r\n]) *("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", text)
-        keys, positions = [self._keys[name] for name in types], list(map(str, range(len(self.dialect.fields))))
+        keys = [self._keys[name] for name in types]
         table = csv.read_csv(
             pa.BufferReader(text),
-            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=positions),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self._positions),
             csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=dict(zip(keys, types.values(), strict=True)),
                 include_columns=keys,
                 null_values=[*MISSING_WORDS, *self.options.na],
+                strings_can_be_null=self._has_usual_nulls,
                 true_values=_TRUE,
                 false_values=_FALSE,
                 decimal_point=self._mark,
+                check_utf8=False,
             ),
         )
         whole = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
@@ -118,6 +128,9 @@ class CsvParser:
         if raw.type != pa.binary():
             return self._without_codes(column)
         try:
+            if column.type == _CODED and self._has_usual_nulls and _is_clean(raw):
+                words = self.columns[name].convert(raw.view(pa.string()))
+                return pa.DictionaryArray.from_arrays(column.indices, words, safe=False)
             values = self.columns[name].convert(self._cleaned(name, raw))
         except Unfit as unfit:
             row = pc.index(column.indices, unfit.row).as_py() if column.type == _CODED else unfit.row
@@ -135,7 +148,7 @@ class CsvParser:
         if raw.type == _CODED:
             raw = raw.dictionary_decode()
         texts = raw.view(pa.string())
-        if not (is_ascii := np.asarray(pc.string_is_ascii(texts))).all():
+        if not (is_ascii := np.asarray(pc.string_is_ascii(texts).fill_null(True))).all():
             foreign = raw.filter(~is_ascii).dictionary_encode()
             words = []
             for value in foreign.dictionary.to_pylist():
@@ -162,3 +175,12 @@ class CsvParser:
         if not (self._codes and values.type in (pa.int64(), pa.float64())):
             return values
         return pc.if_else(np.isin(values.to_numpy(zero_copy_only=False), self._codes), None, values)
+
+
+def _is_clean(words: pa.Array) -> bool:
+    """Whether all are ASCII, with no space at either end."""
+    if not len(words):
+        return True
+    offsets = np.frombuffer(words.buffers()[1], np.int32, len(words) + 1)
+    letters = np.frombuffer(words.buffers()[2], np.int8, offsets[-1])  # Those beyond ASCII are negative.
+    return bool(letters.min() > 32 or (letters.min() >= 0 and letters[[offsets[:-1], offsets[1:] - 1],].min() > 32))

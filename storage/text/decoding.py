@@ -15,7 +15,7 @@ from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.limits import LINE_BYTES
 from fitonce.storage.units import MIB
 
-BLOCK_BYTES = MIB
+BLOCK_BYTES = 2 * MIB
 MAGIC_BYTES = 10
 _SOME_LINES = re.compile(rb"(?:[^\r\n]*+[\r\n]++){8}")
 

@@ -18,7 +18,8 @@ from fitonce.storage.limits import LINE_BYTES
 Offsets = NDArray[np.intp]
 
 _LEAST_PIECE_BYTES = 1 << 13
-_GROWTH = 128  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
+_GROWTH = 64  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
+_FREED_BYTES = 8 << 20
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
@@ -64,7 +65,7 @@ class Syntax:
         if self.delimiter and b'"' in block:
             is_outside = self._is_outside(block, ends, is_last)
             ends, lines = ends[is_outside], lines[is_outside]
-        starts, is_row = np.r_[0, ends][:-1], np.ones(len(ends), bool)
+        starts, is_row = _from_zero(ends)[:-1], np.ones(len(ends), bool)
         may_be_gap = self._is_filler[codes[starts]] & self._is_filler[codes[np.minimum(starts + 1, ends - 1)]]
         if self.comment:
             may_be_gap |= codes[starts] == self.comment[0]
@@ -82,7 +83,7 @@ class Syntax:
     def line_of(self, text: bytes, row: int) -> int:
         """How many lines come before a row."""
         records = self.records(text)
-        return int(np.r_[0, records.lines][np.flatnonzero(records.is_row)[row]])
+        return int(_from_zero(records.lines)[np.flatnonzero(records.is_row)[row]])
 
     @cached_property
     def _is_filler(self) -> NDArray[np.bool_]:
@@ -132,6 +133,7 @@ def line_ends(block: bytes, is_last: bool = True) -> Offsets:
 
 def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, before: int = 0) -> Iterator[Piece]:
     """Of a text from `start` on, if they hold rows. They grow with the text, of which `before` bytes came earlier."""
+    np.empty(_FREED_BYTES, np.uint8)  # Once it has freed this much, glibc reuses smaller blocks without page faults.
     rest, (offset, line), skipped = b"", start, start.offset
     for block in chain(filter(None, blocks), [b""]):
         text, skipped = rest + block[skipped:], max(0, skipped - len(block))
@@ -140,7 +142,7 @@ def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, bef
         except Misquoted as fault:
             raise _misquoted(line + len(line_ends(text[: fault.args[0] + 1], is_last=False)), file) from None
         LINE_BYTES.check(int(ends[0]) if len(ends) else len(text), f"Line {line:,} of {file}")
-        ends, lines, first = np.r_[0, ends], np.r_[0, lines], 0
+        ends, lines, first = _from_zero(ends), _from_zero(lines), 0
         while first < len(is_row):
             size = max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH)
             last = len(is_row) if ends[-1] - ends[first] < 1.5 * size else np.searchsorted(ends, ends[first] + size)
@@ -163,6 +165,10 @@ def _misquoted(line: int, file: str) -> InputError:
     )
 
 
+def _from_zero(ends: Offsets) -> Offsets:
+    return np.concatenate([[0], ends])
+
+
 def _as_array(block: bytes, ends: Offsets) -> pa.Array:
-    offsets = np.r_[0, ends].astype(np.int32)
+    offsets = _from_zero(ends).astype(np.int32)
     return pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(block)])
