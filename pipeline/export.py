@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.families.nonlinear import NONLINEAR
@@ -16,12 +17,12 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.record import Record
 from fitonce.storage.atomic import replacing
 from fitonce.storage.errors import InputError
+from fitonce.storage.text.writing import defused
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT, VERSION = "fitonce export", 2  # A model that version 1 can describe is written in that, for its readers.
-_FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")  # A spreadsheet runs a cell that begins with one.
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
@@ -77,7 +78,8 @@ def write_table(path: str | os.PathLike[str], table: "pd.DataFrame") -> None:
         if format_of(path) == "parquet":
             table.reset_index().to_parquet(draft, index=False)
         else:
-            safe = table.rename(index=lambda name: "'" * name.lstrip(" ").startswith(_FORMULA_SIGNS) + name)
+            safe = table.set_axis(defused(pa.array(list(table.index), pa.string())).to_pylist())
+            safe.index.name = table.index.name
             safe.to_csv(draft, encoding="utf-8", compression=None)
 
 

@@ -64,10 +64,10 @@ class Planner:
         look: Callable[[], str]
         if options.state:
             start = state_file.read(spec.states[0]) if spec.states else spec.formula
-            update, look = Update(spec.data, start, options), partial(_listing, spec.data)
+            update, look = Update(spec.told_data, start, options), partial(_listing, spec.data)
             job, files = update.job, update.files
         else:
-            job = Job(spec.data, spec.formula, options, self._open)
+            job = Job(spec.told_data, spec.formula, options, self._open)
             look, files = job.source.fingerprint, job.files
         for output in spec.outputs:
             check_destination(output, inputs=files)
@@ -78,13 +78,13 @@ class Planner:
                 "l2": job.objective.l2,
                 "keep_rows": job.own_sizes.keep_rows if options.solver != "batch" else None,
             }
-        fingerprint = _identify(spec, look() if update else self._fingerprint(spec.data), spec.formula, shaping)
+        fingerprint = _identify(spec, look() if update else self._fingerprint(spec.told_data), spec.formula, shaping)
         planned = Planned(spec, look, fingerprint, self._past(spec, fingerprint), 0, job, update=update)
         if not job:
             return self._with_memory(planned, _merging_bytes(spec, [state_file.read_knowledge(spec.states[0])]))
         if not planned.past.outcome:
             formula, width = job.problem.formula, job.problem.cost.family.width
-            found = forecast_columns(formula, job.source) if update else self._forecast(formula, spec.data)
+            found = forecast_columns(formula, job.source) if update else self._forecast(formula, spec.told_data)
             seen = max(found.seen * width, job.earlier.layout.size if job.earlier else 0)
             likely, if_wide = (seen + (count - found.seen) * width for count in (found.likely, found.likely_if_wide))
             self._choose_curvature(planned, Forecast(seen, likely, if_wide, found.widest), too_few_columns)
@@ -123,9 +123,11 @@ class Planner:
     def _scoring(self, spec: JobSpec) -> Planned:
         """Of a prediction or an evaluation."""
         assert spec.model
-        source, writer = self._open(spec.data), self._writers.get(os.path.realpath(spec.model))
+        source, writer = self._open(spec.told_data), self._writers.get(os.path.realpath(spec.model))
         asked = spec.model_dump(include={"interval", "keep", "no_offset", "by", "options"}, exclude_defaults=True)
-        fingerprint = _identify(spec, self._fingerprint(spec.data), spec.model, spec.unseen, *filter(None, [asked]))
+        fingerprint = _identify(
+            spec, self._fingerprint(spec.told_data), spec.model, spec.unseen, *filter(None, [asked])
+        )
         work: Scoring | Examination
         if writer and writer.job and not writer.past.outcome:
             problem, columns, past = writer.job.problem, writer.columns, Past()
@@ -161,11 +163,11 @@ class Planner:
 
 
 def scoring_of(model: Model, spec: JobSpec) -> Scoring:
-    return model.scoring(spec.data, spec.unseen, offset=not spec.no_offset, interval=spec.interval, keep=spec.keep)
+    return model.scoring(spec.told_data, spec.unseen, offset=not spec.no_offset, interval=spec.interval, keep=spec.keep)
 
 
 def examination_of(model: Model, spec: JobSpec) -> Examination:
-    return model.examination(spec.data, spec.by or None, spec.options.get("where"))
+    return model.examination(spec.told_data, spec.by or None, spec.options.get("where"))
 
 
 def input_stamps(spec: JobSpec) -> list[int]:
@@ -173,7 +175,8 @@ def input_stamps(spec: JobSpec) -> list[int]:
 
 
 def _identify(spec: JobSpec, data: str, *rest: object) -> Fingerprint:
-    return Fingerprint(spec=digest([spec.kind, spec.data, spec.outputs, *rest]), data=data, model=input_stamps(spec))
+    asked = [spec.kind, spec.data, spec.outputs, *rest, *filter(None, [spec.reading])]
+    return Fingerprint(spec=digest(asked), data=data, model=input_stamps(spec))
 
 
 def _listing(data: str) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from fitonce.cluster.ledger import Limits
+from fitonce.storage.text.options import Text, as_told
 from fitonce.storage.units import MIB, parse_duration, parse_size
 
 
@@ -105,6 +106,11 @@ class JobSpec(Table):
     after: Lines = []
     share: bool = True
     options: dict[str, Any] = {}  # Those of `fit`, where they differ from the defaults.
+    reading: dict[str, Any] = {}  # The options for text files that were given.
+
+    @property
+    def told_data(self) -> str | Text:
+        return as_told(self.data, self.reading)
 
     @property
     def outputs(self) -> list[str]:
@@ -145,3 +151,4 @@ class ReportSpec(Table):
     data: Line | None = None
     formula: str = ""
     options: dict[str, Any] = {}
+    reading: dict[str, Any] = {}

@@ -1,6 +1,5 @@
 """Reading a TOML spec, and finding every fault in it that needs no data."""
 
-import codecs
 import graphlib
 import os
 import re
@@ -25,20 +24,23 @@ from fitonce.storage.errors import InputError, suggest
 from fitonce.storage.limits import JOBS
 from fitonce.storage.pictures import picture_format
 from fitonce.storage.secrets import has_credentials
+from fitonce.storage.text.decoding import spelled, wide_encoding
+from fitonce.storage.text.options import TextOptions
 
 _MOST_BYTES = 16 << 20
 _DEFAULTS = {field.name: field.default for field in fields(Options) if field.name not in ("cluster", "workers", "rows")}
 _TYPES: dict[str, Any] = {name: (get_type_hints(Options)[name], default) for name, default in _DEFAULTS.items()}
 _TYPES |= {"family": (str, _DEFAULTS["family"]), "like": (Line | None, None), "state": (Line | None, None)}
 _OptionTypes = create_model("options", __base__=Table, **_TYPES)
-_COMMON = {"name", "kind", "data", "out", "priority", "after", "grid"}
+_READING = [field.name for field in fields(TextOptions)]
+_COMMON = {"name", "kind", "data", "out", "priority", "after", "grid", *_READING}
 _JOB_KEYS = {
     "fit": _COMMON | {"formula", "share", "plot", *_DEFAULTS},
     "compare": _COMMON | {"formula", "plot", *_DEFAULTS} - {"solver", "scaling", "gain", "state", "half_life"},
     "predict": _COMMON | {"model", "unseen", "interval", "keep", "no_offset"},
     "evaluate": _COMMON - {"out"} | {"model", "by", "where", "plot"},
     "update": _COMMON | {"state", "new_state", "plot", "half_life", "keep_rows", "memory", "threads", "time"},
-    "merge": _COMMON - {"data"} | {"states", "state", "plot", "keep_rows"},
+    "merge": _COMMON - {"data", *_READING} | {"states", "state", "plot", "keep_rows"},
 }
 _MODEL_KEYS = ("family", "link", "power", "dispersion", "weights", "frequency", "trials", "offset", "l2", "missing")
 _REQUIRED = {"fit": ("data", "formula"), "compare": ("data", "formula"), "predict": ("model", "data", "out")}
@@ -140,8 +142,8 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
             raw = file.read(_MOST_BYTES + 1)
         if len(raw) > _MOST_BYTES:
             raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so it is no spec.")
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's `>` writes.
-        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text = raw.decode(encoding) if (encoding := wide_encoding(raw)) else spelled(raw)  # As Windows saves it.
+        return tomllib.loads(text.removeprefix("\ufeff"))
     except InputError:
         raise
     except OSError as error:
@@ -150,6 +152,7 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} is not text in UTF-8, as TOML must be. Save it so.") from error
     except (ValueError, RecursionError) as error:
         hint = " Write a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
+        hint = hint or " Write straight quotes, not curly ones." * bool(re.search(r"=\s*[“”„‘’]", text))
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 
@@ -186,9 +189,9 @@ def _cluster(table: object, folder: Path) -> ClusterSpec:
 
 def _report(table: object, families: list[list[JobSpec]], folder: Path) -> ReportSpec:
     """Without data of its own, a report takes that of the job which it names, or else of the first fit."""
-    given = _known(table, {*ReportSpec.model_fields, *_MODEL_KEYS, "job"} - {"options"})
+    given = _known(table, {*ReportSpec.model_fields, *_MODEL_KEYS, *_READING, "job"} - {"options", "reading"})
     fits = {name: job for jobs in families for job in jobs[::-1] if job.formula for name in (job.group, job.name)}
-    name, own = given.pop("job", None), [key for key in ("data", "formula", *_MODEL_KEYS) if key in given]
+    name, own = given.pop("job", None), [key for key in ("data", "formula", *_MODEL_KEYS, *_READING) if key in given]
     if name is not None and own:
         raise InputError(f"give either job or {own[0]}, not both.")
     if name is not None and str(name) not in fits:
@@ -199,7 +202,7 @@ def _report(table: object, families: list[list[JobSpec]], folder: Path) -> Repor
         fits = {"own": _job({"name": "report"} | {key: given.pop(key) for key in own}, folder)}
     if job := fits[str(name)] if name is not None else next(iter(fits.values()), None):
         options = {key: job.options[key] for key in _MODEL_KEYS if key in job.options}
-        given |= {"data": job.data, "formula": job.formula, "options": options}
+        given |= {"data": job.data, "formula": job.formula, "options": options, "reading": job.reading}
     return ReportSpec(**given)
 
 
@@ -220,7 +223,9 @@ def _job(keys: dict[str, Any], folder: Path) -> JobSpec:
     options = {key: keys.pop(key) for key in _DEFAULTS if key in keys}
     _check_options(options)
     options |= {key: _resolved(options[key], folder) for key in ("state", "like") if key in options}
-    job = JobSpec(**keys, options={key: value for key, value in options.items() if value != _DEFAULTS[key]})
+    reading = TextOptions(**{key: keys.pop(key) for key in _READING if key in keys}).given
+    unusual = {key: value for key, value in options.items() if value != _DEFAULTS[key]}
+    job = JobSpec(**keys, options=unusual, reading=reading)
     if not (job.states if job.kind == "merge" else job.data):
         raise InputError(f"{'states' if job.kind == 'merge' else 'data'} is empty.")
     if has_credentials(job.data):
@@ -249,7 +254,14 @@ def _check_options(options: dict[str, Any]) -> None:
 
 
 def _resolved(path: str, folder: Path) -> str:
-    return path if "://" in path else os.path.abspath(folder.resolve() / os.path.expanduser(path))
+    """A backslash separates folders on any system, unless a name on disk holds it."""
+    if "://" in path:
+        return path
+    if os.name != "nt" and not os.path.lexists(folder / path):
+        if re.match(r"[A-Za-z]:[/\\]|\\\\", path):
+            raise InputError(f"{path} is a path on Windows, and this is another system. Give one relative to the spec.")
+        path = path.replace("\\", "/")
+    return os.path.abspath(folder.resolve() / os.path.expanduser(path))
 
 
 def _linked(families: dict[str, list[JobSpec]], faults: _Faults, path: str) -> list[JobSpec]:

@@ -38,6 +38,7 @@ from fitonce.jobs.report.subject import Subject, describe
 from fitonce.jobs.stop import Stop
 from fitonce.storage.errors import InputError, printable
 from fitonce.storage.secrets import redacted
+from fitonce.storage.text.options import as_told
 from fitonce.storage.units import MIB, format_duration, format_size
 
 _DRAFTS, _DRAFT_SECONDS = f".{'[0-9a-f]' * 32}.partial", 3600  # A younger one may be another command's, at work.
@@ -75,7 +76,7 @@ def report(
     folder, own_data = check_folder(out), None
     data: dict[str, Any] = _GENERATED | {"rows": effort.rows} if set(numbers) & set(ON_FILES) else {}
     if data and settings.data:
-        job = Job(settings.data, settings.formula, within(capacity, settings.options))
+        job = Job(as_told(settings.data, settings.reading), settings.formula, within(capacity, settings.options))
         own_data, data = Subject.of_user(job, effort.rows), describe(job)
 
     def tell(line: str) -> None:

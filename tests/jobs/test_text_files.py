@@ -86,6 +86,16 @@ def test_a_stream_that_stalls_is_fitted_up_to_its_last_whole_line(run, pipe):
     assert (found["rows"], found["coefficients"]["Intercept"]) == (100, pytest.approx(15))
 
 
+def test_jobs_of_a_spec_take_the_options_and_run_again_when_those_change(night, frame, expected):
+    data = {"data": saved(night.folder, german(frame)), "na": "-999"}
+    fit = data | {"formula": FORMULA, "family": "poisson", "out": "m"}
+    night.run(fit, data | {"model": "m", "out": "p.csv"})
+    assert expected.gap(night.model("m")) <= 1e-6
+    assert pd.read_csv(night.folder / "p.csv").prediction.isna().tolist() == [False] * 3000 + [True]
+    night.run(fit | {"na": ["-999", "Oslo"]})
+    assert night.model("m").rows == sum(frame.city != "Oslo")
+
+
 def test_predictions_and_conversions_keep_every_row_and_no_text_becomes_a_formula(run, frame):
     model, path = fitonce.fit(frame, FORMULA, family="poisson"), saved(Path(), german(frame))
     model.save("m")

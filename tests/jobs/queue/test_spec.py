@@ -46,6 +46,9 @@ def load(tmp_path):
         (JOB + JOB, "another job has this name"),
         (JOB + "out = 'm'\n" + JOB.replace("late", "b") + "out = './m'", "job 'b': job 'late' writes"),
         (JOB + 'out = "models\\new"', "Windows path in single quotes"),
+        (JOB + r"out = 'C:\models\new'", "is a path on Windows"),
+        (JOB + "family = “gamma”", "straight quotes"),
+        (JOB + "decimal = ';'", "job 'late': --decimal must be"),
         (JOB.replace("flights", "sftp://me:hunter2@host/x"), "data holds a password"),
         (JOB.replace("flights", "https://host/x?Signature=hunter2"), "data holds a password"),
         ("[[job]]\nkind = 'predict'\ndata = 'd'", "model is missing.\n.*out is missing"),
@@ -85,9 +88,13 @@ def test_a_grid_names_its_jobs_and_files_and_can_be_waited_for_as_one(load, tmp_
     assert (last.kind, last.after) == ("predict", [job.name for job in fits])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_spec_from_a_windows_editor_is_the_same_spec(load, encoding):
     assert load((JOB + "keep-rows = 500").replace("\n", "\r\n"), encoding) == load(JOB + "keep_rows = 500")
+
+
+def test_a_backslash_separates_folders(load):
+    assert load(JOB + r"out = '.\models\new'") == load(JOB + "out = 'models/new'")
 
 
 KEYS = ["name", "kind", "data", "formula", "out", "model", "plot", "after", "grid", "grid.l2", "grid.data", "passes"]
