@@ -144,7 +144,7 @@ def type_of(sample: pa.Array, mark: str | None, date_format: str | None) -> Colu
     numerals = Numerals(texts)
     if prevails(numerals.is_number) and not prevails(matches(texts, r"^\d{20}\d*$")):  # Those are ids, and too long.
         return _numbers(texts.filter(numerals.is_number), numerals, mark)
-    if 2 * counts[is_truth := _is_truth(texts)].sum() > len(sample) and np.count_nonzero(~is_truth) == 0:
+    if _is_truth(texts).all():
         return Truths()
     if prevails(is_iso := matches(texts, _ISO_DATE)):
         zone = "UTC" if matches(texts, r":\d\d(\.\d+)?(Z|[-+][\d:]+)$").any() else None

@@ -92,15 +92,13 @@ class Csv:
         marks, values = self._marks[delimiter], self._values(column, delimiter).unique()
         if marks == {"."} and not matches(values, ",").any():
             return "."
-        numerals = Numerals(values)
-        if delimiter != ",":
-            return numerals.mark or (min(marks) if len(marks) == 1 else None)
-        # Between commas, a decimal comma is rare, and 1,2 may well be a list.
-        if numerals.mark or "." in marks:
-            return "." if "." in marks else numerals.mark
+        own, shared = Numerals(values).mark, min(marks) if len(marks) == 1 else None
         has_points, has_commas = (matches(values, f"[{mark}]").any() for mark in ".,")
-        if marks:
-            return None if has_points else ","
+        if delimiter == "," and "." in marks:  # Then 1,2 is more likely a list.
+            return "."
+        if own or marks or delimiter != ",":
+            # For the same reason, only between semicolons do other columns make 1.234 more than a thousand.
+            return own or (None if shared == "," and has_points and delimiter != ";" else shared)
         # Nobody writes both 950 and 1,230 for fractions: the first drops its zeros, and the second keeps them.
         is_grouped = matches(values, r"^-?\d+$").any() and matches(values, r",\d\d0$").any()
         return "." if is_grouped or not has_commas else None

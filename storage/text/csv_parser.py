@@ -1,5 +1,6 @@
 """Parsing a passage of CSV with Arrow's reader, and by our own rules the values that it cannot convert."""
 
+import codecs
 import re
 import shlex
 import unicodedata
@@ -87,6 +88,8 @@ class CsvParser:
         if delimiter != " " and b'"' in text and re.search(rb' "(?<![^ %s] ")' % re.escape(delimiter.encode()), text):
             # Arrow takes a quote after a space for a letter.
             text = re.sub(rb'(?<![^%s\r\n]) *("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", text)
+        if text.startswith(codecs.BOM_UTF8):  # Arrow would drop it, and its row if that holds nothing else.
+            text = b"\n" + text
         keys = [self._keys[name] for name in types]
         table = csv.read_csv(
             pa.BufferReader(text),
@@ -140,6 +143,8 @@ class CsvParser:
                 f"Correct it, or give --na {word} if it means a missing value, "
                 f"or --text {shlex.quote(name)} if the column is text."
             )
+            if (passage.line, row) == (self.dialect.start.line, 0) and not unfit.mend:
+                mend += " If this line names the columns, give its number with --header."
             return passage.fault(row, f"has {quoted(value)} in column {name!r}, {unfit.cause}. {mend}")
         return values.dictionary_encode().take(column.indices) if column.type == _CODED else self._without_codes(values)
 

@@ -33,7 +33,7 @@ def _by_arrow(codec: str) -> Callable[[Any, str], Any]:
 
 def _only_member(stream: Any, name: str) -> Any:
     if not stream.seekable():
-        raise InputError(f"A zip archive cannot be read from {name}. Give its path, or pipe it through funzip.")
+        raise InputError(f"A zip archive cannot be read from {name}. Save it as a file, or pipe it through funzip.")
     archive = zipfile.ZipFile(stream)
     members = [path for path in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", path)]
     if "[Content_Types].xml" in members or "mimetype" in members:
@@ -57,8 +57,8 @@ def decoded(stream: Any, magic: bytes, name: str, encoding: str | None) -> tuple
     """The blocks of a stream that begins with `magic`, and whether they are its own bytes."""
     unpack = next((unpack for pattern, unpack in _UNPACKERS.items() if re.match(pattern, magic)), None)
     unpacked = unpack(stream, name) if unpack else stream
-    first = unpacked.read(BLOCK_BYTES)
-    blocks = chain([first], iter(lambda: unpacked.read(BLOCK_BYTES), b""))
+    blocks: Iterator[bytes] = iter(lambda: unpacked.read(BLOCK_BYTES), b"")
+    blocks = chain([first := next(blocks, b"")], blocks)
     if encoding := encoding or wide_encoding(first):
         return _recoded(blocks, encoding, name), False
     return blocks, not unpack

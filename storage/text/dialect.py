@@ -43,12 +43,12 @@ class Dialect:
     def syntax(self) -> Syntax:
         return _syntax(self.delimiter, len(self.fields) > 1)
 
-    def check_last(self, passage: Passage) -> None:
+    def check_last(self, passage: Passage, earlier: bytes) -> None:
         """A row of totals reads as well as any, and would wreck a fit."""
         rows = self.syntax.rows(passage.text)
         last = cells_of(rows[-1].as_py(), self.delimiter)
         word = next(filter(None, last), "")
-        if len(rows) > 1 and _TOTAL.fullmatch(word) and passage.text.count(word.encode()) == 1:
+        if (earlier or rows[1:]) and _TOTAL.fullmatch(word) and (earlier + passage.text).count(word.encode()) == 1:
             cause = f"is the last, begins with {quoted(word)}, and so seems to sum up the others."
             raise passage.fault(len(rows) - 1, f"{cause} Leave it out with --footer 1, or keep it with --footer 0.")
 
@@ -149,9 +149,12 @@ def _header(records: Sequence[_Record], file: str) -> int:
         values = [value for value in values if value not in MISSING_WORDS]
         return bool(values) and all(map(_is_numeral, values))
 
-    def fullness(position: int) -> tuple[bool, int]:
-        cells = records[position].cells  # The first may be empty, above row names.
-        return not cells[0].startswith("#") or len(cells) == width, min(width - 1, sum(map(bool, cells[1:])))
+    def likelihood(position: int) -> tuple[bool, int, bool, bool]:
+        cells, _, after = records[position]
+        is_note = cells[0].startswith("#") and len(cells) != width
+        filled = min(width - 1, sum(map(bool, cells[1:])))  # The first may be empty, above row names.
+        stands_apart = position + 1 < len(records) and records[position + 1].line > after.line
+        return not is_note, filled, len(cells) == width, not (stands_apart and position + 1 < first)
 
     first = next((position for position, record in enumerate(records) if is_data(record.cells)), len(records))
     candidates = [position for position in range(first) if abs(len(records[position].cells) - width) <= 1]
@@ -163,7 +166,7 @@ def _header(records: Sequence[_Record], file: str) -> int:
             f"Line {line:,} of {file} looks like data, not like names of columns. If it does name them, give "
             f"--header {line}. If no line does, give --header 0, and they are called column1, column2 and so on."
         )
-    return max(candidates, key=lambda position: (fullness(position), len(records[position].cells) == width))
+    return max(candidates, key=likelihood)
 
 
 def _fields(header: _Record, rows: Sequence[_Record], file: str) -> tuple[str, ...]:

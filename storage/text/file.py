@@ -8,8 +8,10 @@ from typing import Any
 import fsspec
 
 from fitonce.storage.errors import reading
-from fitonce.storage.text.decoding import MAGIC_BYTES, decoded, head_of
+from fitonce.storage.text.decoding import BLOCK_BYTES, MAGIC_BYTES, decoded, head_of
 from fitonce.storage.text.spool import Spool
+
+_REQUEST_BYTES = 8 * BLOCK_BYTES
 
 
 @dataclass(frozen=True)
@@ -17,16 +19,15 @@ class TextFile:
     """Offsets count the bytes of its decoded text."""
 
     path: str
-    size: int
+    size: int | None  # A web server need not tell.
     filesystem: fsspec.AbstractFileSystem = field(compare=False)
-    is_local: bool
     encoding: str | None
-    spool: Spool | None = None  # Unless the text is the file's own bytes.
+    spool: Spool | None = None  # Unless the text can be read in place.
 
     def head(self, spool: Spool) -> tuple["TextFile", bytes]:
         """The file, with the spool if it needs one, and its first block."""
         with self._decoded() as (blocks, is_plain):
-            return self if is_plain else replace(self, spool=spool), head_of(blocks)
+            return self if is_plain and not self._is_served else replace(self, spool=spool), head_of(blocks)
 
     def blocks(self) -> Iterator[bytes]:
         return self.spool.keeping(self.path, self._blocks()) if self.spool else self._blocks()
@@ -34,9 +35,13 @@ class TextFile:
     def read(self, start: int, stop: int) -> bytes:
         if self.spool:
             return self.spool.read(self.path, start, stop, self._blocks)
-        with self._opened() as stream:
-            stream.seek(start)
-            return bytes(stream.read(stop - start))
+        with reading(self.path):
+            return bytes(self.filesystem.cat_file(self.path, start, stop))
+
+    @property
+    def _is_served(self) -> bool:
+        """Not every web server can send a range."""
+        return self.path.startswith(("http://", "https://"))
 
     def _blocks(self) -> Iterator[bytes]:
         with self._decoded() as (blocks, _):
@@ -44,15 +49,11 @@ class TextFile:
 
     @contextmanager
     def _decoded(self) -> Iterator[tuple[Iterator[bytes], bool]]:
-        with self._opened() as stream:
-            magic = stream.read(MAGIC_BYTES)
-            stream.seek(0)
-            yield decoded(stream, magic, self.path, self.encoding)
+        with reading(self.path):
+            with self._opened(MAGIC_BYTES) as stream:
+                magic = stream.read(MAGIC_BYTES)
+            with self._opened(_REQUEST_BYTES) as stream:
+                yield decoded(stream, magic, self.path, self.encoding)
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        with (
-            reading(self.path),
-            open(self.path, "rb") if self.is_local else self.filesystem.open(self.path, "rb") as stream,
-        ):
-            yield stream
+    def _opened(self, read_ahead: int) -> Any:
+        return self.filesystem.open(self.path, "rb", block_size=0 if self._is_served else read_ahead)

@@ -57,8 +57,8 @@ class Grammar(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
-    def check_last(self, passage: Passage) -> None:
-        """Raises InputError if the file's last row, which ends the passage, seems to be no data."""
+    def check_last(self, passage: Passage, earlier: bytes) -> None:
+        """Raises InputError if the file's last row, which ends the passage, seems to be no data, unlike `earlier`."""
 
 
 # All of a table's passages, each with its file's grammar. However many are taken, they are spread over the table.
@@ -84,16 +84,20 @@ class Format(Protocol):
 
 def rows_of(blocks: Iterator[bytes], grammar: Grammar, file: str, footer: int | None, before: int) -> Iterator[Piece]:
     """The pieces of a file, without the rows of its footer. If nothing was said of one, it must seem to have none."""
-    held, last = deque[Piece](), None
-    for last in pieces(blocks, grammar.syntax, grammar.start, file, before):
-        held.append(last)
+    held, last = deque[Piece](), deque[Piece](maxlen=2)
+    for newest in pieces(blocks, grammar.syntax, grammar.start, file, before):
+        held.append(newest)
+        last.append(newest)
         while held and sum(piece.rows for piece in held) - held[0].rows >= (footer or 0):
             yield held.popleft()
     if held and (rows := sum(piece.rows for piece in held) - (footer or 0)) > 0:
         records = grammar.syntax.records(bytes(held[0].text))
         yield held[0]._replace(text=held[0].text[: records.ends[records.is_row][rows - 1]], rows=rows)
     if last and footer is None:
-        grammar.check_last(Passage(bytes(last.text), file, last.line, grammar.syntax))
+        ending = last.pop()
+        grammar.check_last(
+            Passage(bytes(ending.text), file, ending.line, grammar.syntax), bytes(last[0].text if last else b"")
+        )
 
 
 def first_unfit(values: pa.Array, dtype: pa.DataType) -> int:

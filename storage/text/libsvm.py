@@ -40,7 +40,7 @@ class _Grammar:
     syntax: Syntax = _SYNTAX
     names: Sequence[str] = tuple(_TYPES)
 
-    def check_last(self, passage: Passage) -> None:
+    def check_last(self, passage: Passage, earlier: bytes) -> None:
         pass
 
 

@@ -101,7 +101,7 @@ class TextSource:
         for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True):
             if path in location.skipped:
                 continue
-            file = TextFile(path, stamp.size, location.filesystem, location.is_local, options.encoding)
+            file = TextFile(path, stamp.size, location.filesystem, options.encoding)
             file, head = file.head(spool)
             if not is_blank(head):
                 form = format_of(head, path, options, self._sample, form)
@@ -120,14 +120,22 @@ class TextSource:
     def columns(self) -> Mapping[str, Sequence[str]]:
         return self._names.columns
 
+    @property
+    def format_name(self) -> str:
+        return type(self._format).__name__.upper()
+
     def fingerprint(self) -> str:
         with reading(self.name):
             files = digest(data_files(self._location))
         return f"{files} {self._options.given}" if self._options.given else files
 
     def kind(self, column: str) -> Kind:
+        return kind_of(self.likely_dtype(column))
+
+    def likely_dtype(self, column: str) -> pa.DataType:
+        """By a sample."""
         of_key = self._names.column(column).dtype
-        return kind_of(self._format.likely_type(column) if pa.types.is_null(of_key) else of_key)
+        return self._format.likely_type(column) if pa.types.is_null(of_key) else of_key
 
     def dtype(self, column: str) -> pa.DataType:
         """To be sure that numbers are whole, this parses all such columns. Later chunks keep to its answer."""
@@ -144,7 +152,8 @@ class TextSource:
                 continue
             keys = {name: member.keys[name] for name in columns if name in member.keys}
             parser = self._format.parser(member.grammar, [name for name in columns if name not in keys])
-            packing = member.file.size / int(index[-1]["offset"] + index[-1]["size"]) if member.file.spool else 1.0
+            length = int(index[-1]["offset"] + index[-1]["size"])
+            packing = (member.file.size or length) / length if member.file.spool else 1.0
             first_row = 0
             for run in _runs(index, least):
                 rows = int(run["rows"].sum())

@@ -80,6 +80,13 @@ def test_standard_input_gives_the_same_fit_and_a_stray_word_matters_only_where_i
     assert "Line 3,001 of standard input has 'oops' in column 'junk'" in err
 
 
+def test_libsvm_on_standard_input_gives_the_fit_of_its_file(run, pipe):
+    pipe(b"1 1:1\n2 1:2 2:1\n4 2:3\n0\n3 1:1 2:1\n")
+    piped, stored = (json.loads(run("fit", data, "y ~ X", "--json")[1])["coefficients"] for data in ("-", "piped"))
+    assert list(stored) == ["Intercept", "X[1]", "X[2]"]
+    assert piped == pytest.approx(stored)
+
+
 def test_a_stream_that_stalls_is_fitted_up_to_its_last_whole_line(run, pipe):
     pipe(b"y\n" + b"10\n20\n" * 50 + b"1", stays_open=True)
     found = json.loads(run("fit", "-", "y ~ 1", "--time", "0.3s", "--json")[1])

@@ -56,7 +56,7 @@ SAVED = {
     "padded": CLEAN.replace(",", " , "),
     "padded and quoted": CLEAN.replace(",", ", ").replace("15", '"15"').replace("rate", '"rate"'),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
-    "title": f"Sales, by city\n\n{CLEAN}",
+    "title": f"Sales, by city, 2024\n\n{CLEAN}",
     "title from a spreadsheet": f"Sales,,\n,,\nExported,2024-01-31,\n{CLEAN}",
     "comments": f'# Source: "shop\n# Units: none\n{CLEAN}',
     "groups above the names": f"Place,Money,\n{CLEAN}",
@@ -87,7 +87,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, way):
         ("a,b\n$1,x\n£2,x\n", "Line 3 .*unit", {"text": "a"}, ["$1", "£2"]),
         ("a,b\n5%,x\n6,x\n", "Line 3 .*unit", {"footer": 1}, [0.05]),
         ("b,a\nx,1\ny,2\nTotal,3\n", "Line 4 .*'Total'.*--footer 1", {"footer": 1}, [1, 2]),
-        ("b,a\nx,1\ny,2\nTotal,3\n", "--footer 0", {"footer": 0}, [1, 2, 3]),
+        ("b,a\nx,1\ny,2\nTotal,3", "--footer 0", {"footer": 0}, [1, 2, 3]),
         ("a,b\n1,x\n2,x\n(2 rows)\n\n", "Line 4 .* 1 field, not 2.*--footer N", {"footer": 1}, [1, 2]),
         ("a,2023\nx,1\ny,2\n", "Line 1 .*looks like data.*--header 1", {"header": 1}, ["x", "y"]),
         ("a,b\n1/2/2024,x\n", "Line 2 .*--date-format", {"date_format": "%d/%m/%Y"}, [date(2024, 2, 1)]),
@@ -101,6 +101,10 @@ def test_what_is_unclear_is_an_error_that_names_the_option_which_settles_it(
     with pytest.raises(InputError, match=message):
         read(path, "a")
     assert read(Text(path, **options), "a") == {"a": expected}
+
+
+def test_a_title_with_as_many_fields_as_the_table_is_told_by_the_gap_below_it(tmp_path):
+    assert read(saved(tmp_path, "Sales, by city\n\na,b\nx,1\n")) == {"a": ["x"], "b": [1]}
 
 
 def test_options_overrule_what_a_file_looks_like(tmp_path):
@@ -195,6 +199,7 @@ def test_files_of_a_folder_may_be_saved_in_different_ways(tmp_path):
         ('a,b\n"x\ny",1\n\nx,2,3\nx,4\nx,5\n', "Line 5 of .* has 3 fields, not 2"),
         ('a,b\nx,1\n"x,2\nx,3\n', "Line 3 of .* opens a quote"),
         ('a,b\nx,1\n"x,2\n"y,3\nx,4\n', "Line 3 of .* opens a quote"),
+        ("a\n1\n2\n\ufeff", r"Line 4 of .* has '\\ufeff' in column 'a'"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
         ("\n\n", "holds no rows"),
         (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),

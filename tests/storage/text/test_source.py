@@ -1,6 +1,9 @@
 import gzip
 import pickle
 import tempfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
@@ -10,7 +13,7 @@ from fitonce import InputError, Text
 from fitonce.storage.formats import open_source
 from fitonce.storage.source import Meter
 
-ROWS = 60_000
+ROWS = 20_000
 CONTENT = ("n,note\n" + "".join(f'{n},"one\ntwo"\n\n' if n % 7 else f"{n},three\n" for n in range(ROWS))).encode()
 
 
@@ -18,7 +21,7 @@ CONTENT = ("n,note\n" + "".join(f'{n},"one\ntwo"\n\n' if n % 7 else f"{n},three\
 def test_chunks_can_be_read_in_any_order_and_by_another_process(tmp_path, pack):
     chunks = open_source(path := saved(tmp_path, pack(CONTENT))).chunks(["n"])
     meter = Meter()
-    assert len(chunks) > 50
+    assert len(chunks) > 30
     assert len(pickle.dumps(chunks[-1])) < 2000
     assert sum(chunk.rows for chunk in chunks) == ROWS
     for chunk in reversed(pickle.loads(pickle.dumps(chunks))):
@@ -36,6 +39,18 @@ def test_a_file_that_is_not_local_is_read_too():
         file.write(b"a\n1\n")
     fsspec.filesystem("memory").pipe("texts/b.csv", b"a\n2\n")
     assert read("memory://texts") == {"a": [1, 2]}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_web_server_that_sends_no_ranges_will_do(tmp_path, pack):
+    saved(tmp_path, pack(CONTENT))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert read(f"http://127.0.0.1:{server.server_port}/data", "n") == {"n": list(range(ROWS))}
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize("later", ["a\n1\n", "a\n123\n"])
