@@ -3,27 +3,35 @@
 import numpy as np
 
 from fitonce.pipeline.arrays import Floats
+from fitonce.pipeline.wide.curvatures.base import Solve
 from fitonce.pipeline.wide.layout import WideLayout
 
 
 class Balance:
-    """At the optimum a column's classes add up to zero, and with an intercept so do a categorical term's cells."""
+    """At the optimum a column's classes add up to zero, and with an intercept so do a categorical term's cells.
 
-    def __init__(self, layout: WideLayout, has_all_columns: bool) -> None:
-        """Without all columns, just the classes are balanced."""
+    While the pass lasts θ is left unbalanced: where C is falsely stiff, those directions offer a way round.
+    """
+
+    def __init__(self, layout: WideLayout) -> None:
         formula, self._dense_size = layout.formula, layout.dense_size
-        self._terms = layout.vocabulary.terms if has_all_columns and formula.has_intercept else np.zeros(0, np.int32)
+        self._terms = layout.vocabulary.terms if formula.has_intercept else np.zeros(0, np.int32)
         is_partition = np.array([term.is_partition for term in formula.categorical_terms])
         self._shares = is_partition / np.bincount(self._terms, minlength=len(is_partition)).clip(1)
 
     def __call__(self, vector: Floats) -> Floats:
-        """Changed in place, to the one with the least penalty of those that predict the same."""
+        """Of those that predict the same, the one with the least penalty. The vector is used up."""
         for line in vector.T if len(self._terms) else ():
             means = np.bincount(self._terms, line[self._dense_size :], len(self._shares)) * self._shares
             line[self._dense_size :] -= means[self._terms]
             line[0] += means.sum()
-        return self.of_classes(vector)
+        return centred(vector)
 
-    @staticmethod
-    def of_classes(vector: Floats) -> Floats:
-        return vector - vector.mean(axis=1, keepdims=True) if vector.shape[1] > 1 else vector
+    def around(self, solve: Solve) -> Solve:
+        """For gradients at a balanced θ, which then stays so."""
+        return lambda right: self(solve(right))
+
+
+def centred(vector: Floats) -> Floats:
+    """Over the classes."""
+    return vector - vector.mean(axis=1, keepdims=True) if vector.shape[1] > 1 else vector

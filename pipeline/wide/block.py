@@ -63,6 +63,18 @@ class Block:
         product[: len(dense)] = dense @ vector.astype(dense.dtype, copy=False)
         return product
 
+    def mean_squares(self) -> Floats:
+        """Of each column's entries; for a cell, in its own rows."""
+        squares = replace(self.cells, centres=np.zeros(0)).mean_squares(len(self.active))
+        squares[: len(self.dense)] = np.einsum("jn,jn->j", self.dense, self.dense) / len(self)
+        return squares
+
+    @property
+    def entries(self) -> float:
+        """In a row, on average."""
+        cells = self.cells
+        return len(self.dense) + len(cells.codes) + (len(cells.bags.columns) / len(self) if cells.bags else 0.0)
+
     def terms(self, family: Family, outputs: Floats) -> Terms:
         """At the predictor X·θ + offset, given X·θ."""
         eta = np.add(outputs.T, self.offset, order="C")

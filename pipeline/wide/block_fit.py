@@ -6,11 +6,10 @@ import numpy as np
 
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.families.base import Family, Terms
-from fitonce.pipeline.wide.balance import Balance
 from fitonce.pipeline.wide.block import Block, bent
 from fitonce.pipeline.wide.curvatures.base import Curvature, Solve
 
-_FORCING = 0.05  # The share of its decrement that conjugate gradients may leave of a Newton step.
+_FORCING = 0.2  # The share of its decrement that conjugate gradients may leave of a Newton step.
 _MOST_ITERATIONS = 100
 _MOST_TRIALS = 30
 
@@ -22,7 +21,6 @@ class BlockFit:
     block: Block
     family: Family
     past: Curvature
-    balance: Balance
     penalty: Floats
     centre: Floats  # Of the intercepts' penalty.
     theta: Floats
@@ -42,8 +40,8 @@ class BlockFit:
         """One step, unless gᵀΦg is within the tolerance. Returns gᵀΦg before it, and whether there was one."""
         pull = self.past_slope + self.penalty * self.theta
         pull[0] -= self.penalty[0] * self.centre
-        residual = -self.balance.of_classes(pull + self.slope)
-        direction = self.balance(solve(residual))
+        residual = -(pull + self.slope)
+        direction = solve(residual)
         if not (decrement := float(np.vdot(residual, direction))) > tolerance:
             return decrement, False
         move, shift, push = self._newton_step(solve, residual, direction, max(tolerance / 2, _FORCING * decrement))
@@ -76,8 +74,8 @@ class BlockFit:
             move += length * direction
             shift += length * outputs
             push += length * pushed
-            residual = residual - length * self.balance.of_classes(image)
-            solved, before = self.balance(solve(residual)), decrement
+            residual = residual - length * image
+            solved, before = solve(residual), decrement
             if not (decrement := np.vdot(residual, solved)) > tolerance:
                 break
             direction = solved + decrement / before * direction

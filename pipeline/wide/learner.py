@@ -15,7 +15,7 @@ from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import overflow
 from fitonce.pipeline.online.learner import Learner
 from fitonce.pipeline.tally import Tally
-from fitonce.pipeline.wide.balance import Balance
+from fitonce.pipeline.wide.balance import Balance, centred
 from fitonce.pipeline.wide.block import Block, lengthened
 from fitonce.pipeline.wide.block_fit import BlockFit
 from fitonce.pipeline.wide.curvatures.base import Curvature
@@ -24,7 +24,8 @@ from fitonce.pipeline.wide.layout import WideLayout
 from fitonce.storage.source import Meter
 
 EXACT_GAP = 1e-8  # As the stand-in judges it, which may be some times too low.
-_CHANCE_SHARE = 0.05  # Of the decrement that chance gives a block, what may be left. The summary's slope carries it on.
+_CHANCE_SHARE = 0.2  # Of the decrement that chance gives a block, what may be left. The summary's slope carries it on.
+_ANCHOR_ROWS = 2.5  # For each of a row's entries.
 _MOST_STEPS = 100
 
 
@@ -91,7 +92,7 @@ class WideLearner:
             return Answer(self.theta.copy())
         fit, _, decrement = self._fitted(Rows.stack(self.kept), is_last=True)
         theta[fit.block.active] = fit.theta
-        theta = Balance(self.layout, has_all_columns=True)(theta)
+        theta = Balance(self.layout)(theta)
         if not is_whole:
             return Answer(theta)
         gap = decrement / theta.size / self.dispersion(fit.loss, self.tally.observations)
@@ -148,7 +149,9 @@ class WideLearner:
         block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
-        parts = block, self.cost.family, self.curvature, Balance(layout, is_whole)
+        if not (is_last or self.cost.family.is_quadratic):
+            ridged[1:] = np.maximum(ridged[1:], self._anchor(block)[1:, np.newaxis])
+        parts = block, self.cost.family, self.curvature
         fit = BlockFit(
             *parts,
             self.penalty(len(active)) if is_last else ridged,
@@ -171,12 +174,17 @@ class WideLearner:
             by_chance = np.sum(more / (self.curvature.diagonal[active] + more + ridged))
             dispersion = self.dispersion(self.value + fit.past_rise + fit.loss, self.summed_rows + len(block))
             tolerance = dispersion * (EXACT_GAP / 100 * fit.theta.size if is_whole else _CHANCE_SHARE * by_chance)
-            decrement, has_moved = fit.descend(solve, tolerance)
+            decrement, has_moved = fit.descend(Balance(layout).around(solve) if is_whole else solve, tolerance)
             if not has_moved:
                 break
         if not np.isfinite(decrement):
             raise overflow()
         return fit, before, decrement
+
+    def _anchor(self, block: Block) -> Floats:
+        """A ridge that keeps the first blocks from being expanded where they are overfitted. The summary omits it."""
+        fading = len(block) / (self.summed_rows + len(block))
+        return _ANCHOR_ROWS * block.entries * fading * self.ridge * block.mean_squares()
 
     def _from_null(self, fit: BlockFit) -> BlockFit:
         """For rows whose loss overflows at the estimate."""
@@ -198,5 +206,5 @@ class WideLearner:
         family, weight = self.cost.family, float(rows.weight.mean())
         eta = family.null_predictor(rows.target, rows.weight, len(rows) * max(1.0, weight))
         intercepts = np.atleast_2d(eta.ravel() - np.quantile(rows.offset, 0.75)) * self.layout.formula.has_intercept
-        self.null_intercept = self.theta[0] = Balance.of_classes(intercepts)[0]
+        self.null_intercept = self.theta[0] = centred(intercepts)[0]
         self.ridge = weight * max(float(family.information(eta).max()), 0.1 * family.has_classes)

@@ -198,7 +198,7 @@ class WideSolver:
     def _step(self, sweep: Sweep) -> None:
         """The answer is a step ahead of the last point that was checked, unless that was no lower."""
         state, learner, layout = self._state, self._learner, self._learner.layout
-        penalty, balance = learner.penalty(layout.columns), Balance(layout, has_all_columns=True)
+        penalty, balance = learner.penalty(layout.columns), Balance(layout)
         pull = penalty * sweep.theta
         there = Descent(
             sweep.theta, sweep.loss + float(np.vdot(pull, sweep.theta)) / 2, sweep.gradient + pull, sweep.loss
@@ -209,7 +209,7 @@ class WideSolver:
         descent = state.descent = state.descent or there
         if has_moved:
             solve = learner.curvature.solver(np.arange(layout.columns), learner.penalty(layout.columns, learner.ridge))
-            descent.aim(lambda right: balance(solve(balance.of_classes(right))))
+            descent.aim(balance.around(solve))
         if sweep.sample and descent.decrement > 0:
             block = Block.of(Rows.stack(sweep.sample), layout)
             bend = bend_of(block, learner.cost.family, descent.theta, descent.direction) / min(sweep.share, 1.0)

@@ -17,10 +17,10 @@ from fitonce.pipeline.wide.curvatures.base import Curvature, Solve
 
 _MOST_HEAD = 1024  # Beyond it a row's pairs leave the cache, for little gain.
 _PROMOTION = 2  # A column takes another's place once it has so many times its curvature.
-_WORK_PER_ENTRY = 12  # Pairs for each of a row's entries. Beyond it, the head's sums are taken from a sample.
+_WORK_PER_ENTRY = 20  # Pairs for each of a row's entries. Beyond it, the head's sums are taken from a sample.
 _DENSE_SPEED = 32  # How many of BLAS's pairs take the time of one of cells.
 _ENOUGH_ROWS, _LEAST_SHARE = 150, 1 / 16
-_STALE = 1.6  # The growth of the head's diagonal at which it is factored anew.
+_STALE = 2  # The growth of the head's diagonal, or the fall of its penalty, at which it is factored anew.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Hybrid(Curvature):
     name = "hybrid"
     head: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # The dense columns come first, and stay.
     sums: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))  # [predictor, slot, slot]: the lower triangles.
-    factored: tuple[Floats, Floats] | None = None  # Their Cholesky factors as they once were, and that diagonal.
+    factored: tuple[Floats, Floats, Floats] | None = None  # Their factors as they once were; that diagonal and penalty.
 
     def __post_init__(self) -> None:
         if not len(self.head):
@@ -79,9 +79,10 @@ class Hybrid(Curvature):
 
     def solver(self, active: Indices, penalty: Floats, more: Floats | float = 0.0) -> Solve:
         places, past = np.searchsorted(active, self.head), self.diagonal[active] + penalty
-        if not self.factored or np.mean(past[places] / self.factored[1]) > _STALE:
+        diagonal, ridge = past[places], penalty[places]
+        if not self.factored or max(np.mean(diagonal / self.factored[1]), np.mean(self.factored[2] / ridge)) > _STALE:
             self.factored = None
-            self.factored = self._factors(past[places], penalty[places]), past[places]
+            self.factored = self._factors(diagonal, ridge), diagonal, ridge
         factors, total = self.factored[0], past + more
         scales, trsv = np.sqrt(total[places]), get_blas_funcs("trsv", [self.sums])
 
@@ -154,9 +155,9 @@ class Hybrid(Curvature):
             block.cells.take(np.arange(0, len(block), 1 + len(block) // 256)),
         )
         columns = sample.cell_matrix(len(slots)).indices
-        entries, cells = len(columns) / sample.rows, np.count_nonzero(slots[columns] >= 0) / sample.rows
+        cells = np.count_nonzero(slots[columns] >= 0) / sample.rows
         pairs = (dense * (dense / 2 + cells) / _DENSE_SPEED + cells * cells / 2) * len(self.sums)
-        return float(_WORK_PER_ENTRY * (len(block.dense) + entries) / pairs)
+        return float(_WORK_PER_ENTRY * block.entries / pairs)
 
     def _sufficient_share(self, curvatures: Floats) -> float:
         """Of the rows. Once even the head's rarest cell is well known, a sample tells enough of further ones."""
