@@ -34,6 +34,17 @@ Kept = tuple[Knowledge, Learner | WideLearner]
 _LEAST_FADING = 1e-12
 
 
+class StateNotWritten(InputError):
+    """The fit is done, and a full disk need not cost its model."""
+
+    def __init__(self, line: str, model: Model) -> None:
+        super().__init__(line)
+        self.model = model
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return InputError, self.args
+
+
 class Update:
     """A fit of the files that a state has not seen, or the first fit, which begins one."""
 
@@ -91,10 +102,14 @@ class Update:
             )
         assert result.learner
         self.kept = knowledge, result.learner
-        if self._options.state:
-            state_file.write(self._options.state, *self.kept)
         model = replace(result.model, learning_curve=knowledge.curve)
-        return _with_files(model, self._inventory) if self._inventory else model
+        model = _with_files(model, self._inventory) if self._inventory else model
+        if self._options.state:
+            try:
+                state_file.write(self._options.state, *self.kept)
+            except InputError as fault:
+                raise StateNotWritten(f"{fault} Any state there is as it was.", model=model) from fault
+        return model
 
     @property
     def _half_life(self) -> float | str | None:

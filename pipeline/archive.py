@@ -120,7 +120,8 @@ class Reader:
             case {"given": name}:
                 return self._formula if name == "formula" else self._cost
             case {"cost": [l1, l2, scales, alpha]}:
-                return replace(self._cost, l1=l1, l2=l2, scales=self.value(scales)).with_alpha(alpha)
+                soundness.check_types(cost := replace(self._cost, l1=l1, l2=l2, scales=self.value(scales)))
+                return cost.with_alpha(alpha)
             case {"table": content}:
                 return unpacked(self.value(content))
             case {"class": name}:
@@ -130,7 +131,10 @@ class Reader:
 
 def _checked(value: object) -> object:
     """Its parts have been checked before it."""
+    soundness.check_types(value)
     match value:
+        case HeldRows():
+            soundness.require(list(map(len, value.tables)) == list(map(len, value.draws)), "held-out rows")
         case Layout():
             soundness.check_layout(value)
         case Quadratic():
@@ -145,8 +149,10 @@ def _checked(value: object) -> object:
             is_sound = shape == value.slope.shape and len(value.theta) <= value.layout.columns and value.keep_rows > 0
             soundness.require(is_sound and value.curvature.is_sound(value.layout), "sums")
         case Learner():
-            sizes = (len(loss.point) for loss in (value.summary, value.prior, value.guide))
-            soundness.require(max(sizes) <= value.layout.size, "sums")
+            points = (loss.point for loss in (value.summary, value.prior, value.guide))
+            sums = (*points, value.scale, value.expected.information, value.expected.noise)
+            sums += (*value.tally.cell_rows, *value.tally.moments, value.tally.cuts)
+            soundness.require(max(map(len, sums)) <= value.layout.size, "sums")
             for sample in value.kept.pool:
                 soundness.check_rows(sample.rows, value.layout)
     return value

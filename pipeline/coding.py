@@ -90,20 +90,21 @@ def _scopes(term: Term, spanned: set[frozenset[Factor]]) -> list[Scope]:
             scopes.append(scope)
     scopes.sort(key=len)
     left = dict(enumerate(scopes))
-    numbers = {frozenset(scope.items()): number for number, scope in left.items()}
+    bits = {factor: 4**position for position, factor in enumerate(term.categorical)}
+    # Two bits for each factor: whether it is in the scope, and whether it lacks a level.
+    keys = {number: sum(bits[factor] * (1 + 2 * scope[factor]) for factor in scope) for number, scope in left.items()}
+    numbers, named = {key: number for number, key in keys.items()}, {bit: factor for factor, bit in bits.items()}
 
-    def joinable() -> Iterator[tuple[int, int, Factor]]:
-        for wide, scope in left.items():
-            own = frozenset(scope.items())
-            narrower = ((numbers.get(own - {(factor, True)}, -1), factor) for factor in scope if scope[factor])
-            if found := {narrow: factor for narrow, factor in narrower if narrow >= 0}:
-                yield wide, min(found), found[min(found)]
+    def joinable() -> Iterator[tuple[int, int, int]]:
+        for wide, key in keys.items():
+            if found := [(numbers[key - 3 * bit], bit) for bit in named if key & 2 * bit and key - 3 * bit in numbers]:
+                yield wide, *min(found)
 
     while pair := next(joinable(), None):
-        wide, narrow, factor = pair
-        del numbers[frozenset(left.pop(narrow).items())], numbers[frozenset(left[wide].items())]
-        left[wide][factor] = False
-        numbers[frozenset(left[wide].items())] = wide
+        wide, narrow, bit = pair
+        del left[narrow], numbers[keys.pop(narrow)], numbers[keys[wide]]
+        left[wide][named[bit]], keys[wide] = False, keys[wide] - 2 * bit
+        numbers[keys[wide]] = wide
     return list(left.values())
 
 

@@ -28,7 +28,7 @@ def from_json(stored: dict[str, Any], text: str) -> Formula:
     if held := stored.get("holdout"):
         roles["holdout"] = Holdout(held["text"], held["share"], held["by"] and _factor(held["by"]))
     missing = stored.get("missing", "drop")
-    return Formula(text, _factor(stored["response"]), stored["intercept"], terms, **roles, missing=missing)
+    return Formula(text, _factor(stored["response"]), bool(stored["intercept"]), terms, **roles, missing=missing)
 
 
 def factor_to_json(factor: Factor | None) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ import numpy as np
 from fitonce.pipeline import formula_json, soundness
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import Estimate
+from fitonce.pipeline.evaluation import Evaluation
 from fitonce.pipeline.families import family_named
 from fitonce.pipeline.families.own import OWN
 from fitonce.pipeline.formula import Formula
@@ -77,7 +78,9 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate | None, Layout,
         document = bundle.head("model.json", "model", VERSION, "Models are written by `fitonce fit --out`.")
         facts = document["record"]
         record = Record(**facts | {key: np.nan for key in _MAY_BE_NAN if facts[key] is None})
-        soundness.check_types(Record, vars(record))
+        soundness.check_types(record)
+        if record.evaluation:
+            soundness.check_types(Evaluation(**record.evaluation))
         if not record.family.startswith(OWN):
             family_named(record.family)
         formula = formula_json.from_json(document["formula"], record.formula)

@@ -1,11 +1,15 @@
 """Whether the parts of a stored model or learner agree in size and type. The kernels do not check bounds."""
 
+from dataclasses import fields
 from functools import cache
-from typing import Any, get_type_hints
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from fitonce.pipeline.design import Rows
+from fitonce.pipeline.expression import Transformed
+from fitonce.pipeline.formula import Factor, Level
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.quadratic import Quadratic
 from fitonce.pipeline.wide.layout import WideLayout
@@ -16,23 +20,34 @@ def require(holds: object, part: str) -> None:
         raise ValueError(f"its {part} do not match the rest")
 
 
-def check_types(kind: type, facts: dict[str, Any]) -> None:
-    """Whether these plain values are fit to be the fields of their names in a dataclass."""
-    from pydantic import ValidationError
-
-    for name, annotation in get_type_hints(kind).items():
-        try:
-            if name in facts:
-                _adapter(annotation).validate_python(facts[name])
-        except ValidationError as error:
-            raise ValueError(f"its {name} is wrong: {error.errors()[0]['msg']}") from None
+def check_types(stored: Any) -> None:
+    """Whether the fields of a dataclass are as it declares them. Nested ones are checked on their own."""
+    declared = _annotations(stored.__class__)
+    for name in (field.name for field in fields(stored)):
+        if not _is_of(getattr(stored, name), declared[name]):
+            raise ValueError(f"its {name} is of the wrong type")
 
 
 @cache
-def _adapter(annotation: Any) -> Any:
-    from pydantic import TypeAdapter
+def _annotations(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind)
 
-    return TypeAdapter(annotation)
+
+def _is_of(value: Any, annotation: Any) -> bool:
+    """JSON keeps apart neither the kinds of number nor lists and tuples."""
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        return any(_is_of(value, part) for part in parts)
+    if kind in (bool, int, float):
+        return isinstance(value, int | float)
+    if kind is np.ndarray:
+        return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    if kind in (list, tuple):
+        is_uniform = len(parts) == 1 or Ellipsis in parts
+        return isinstance(value, list | tuple) and (not is_uniform or all(_is_of(item, parts[0]) for item in value))
+    if kind is dict and parts:
+        return isinstance(value, dict) and all(_is_of(item, parts[1]) for item in value.values())
+    return kind is Any or not isinstance(kind, type) or getattr(kind, "_is_protocol", False) or isinstance(value, kind)
 
 
 def check_layout(layout: Layout) -> None:
@@ -46,7 +61,16 @@ def check_layout(layout: Layout) -> None:
     require(len(layout.cells) == len(terms) and columns == list(range(layout.dense_size, layout.columns)), "levels")
     for term, cells in zip(terms, layout.cells, strict=True):
         require({len(cell) for cell in cells} <= {len(term.categorical)}, f"levels of {term.name}")
-        require({type(level) for cell in cells for level in cell} <= {str, int, float, bool}, f"levels of {term.name}")
+        for position, factor in enumerate(term.categorical):
+            levels = {cell[position] for cell in cells if not layout.formula.rank(factor, cell[position])[0]}
+            require(_are_levels(levels, factor), f"levels of {term.name}")
+
+
+def _are_levels(levels: set[Level], factor: Factor) -> bool:
+    if isinstance(factor.expression, Transformed) and factor.transform == "cut":
+        return levels <= set(range(len(factor.expression.parameters) + 1))
+    kinds = set(map(type, levels))
+    return kinds == {str} or kinds <= {int, float, bool}
 
 
 def check_quadratic(quadratic: Quadratic) -> None:

@@ -84,11 +84,10 @@ def _knowledge(facts: dict[str, Any]) -> Knowledge:
     asked: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in facts["objective"].items()
     }
-    soundness.check_types(Objective, {key: value for key, value in asked.items() if key != "family"})
-    soundness.check_types(
-        Knowledge, {key: value for key, value in facts.items() if key not in ("objective", "formula")}
-    )
     facts["objective"] = Objective(family_named(asked.pop("family")), **asked)
     facts["formula"] = formula_json.from_json(facts["formula"], facts["formula"]["text"])
     facts["files"] = {name: Seen(*entry) for name, entry in facts["files"].items()}
-    return Knowledge(**facts)
+    knowledge = Knowledge(**facts)
+    for part in (knowledge, knowledge.objective):
+        soundness.check_types(part)
+    return knowledge

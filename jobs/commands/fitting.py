@@ -3,11 +3,11 @@
 import gc
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -30,6 +30,9 @@ from fitonce.jobs.exit_status import DOUBT
 from fitonce.jobs.outputs import NO_TIMED_PLOT
 from fitonce.storage.errors import InputError
 from fitonce.storage.pictures import picture_format
+
+if TYPE_CHECKING:
+    from fitonce.pipeline.model import Model
 
 _DEMO_DATA = Path(__file__).parents[1] / "data" / "flights.parquet"
 _DEMO_FORMULA = "I(arr_delay > 15) ~ distance + carrier + origin + C(month) + C(hour)"
@@ -74,7 +77,7 @@ def fit(data: object, formula: str, out: str | None, quiet: bool, **options: Any
         display = Display.taken_from(options)
         work = (Update if options["state"] else Job)(data, formula, Options(**options))
     check_outputs([out, display.plot, options["state"]], work.files)
-    return display.show(work.run(not quiet), out)
+    return _run(work.run, quiet, display, out)
 
 
 @click.command()
@@ -97,7 +100,7 @@ def update(old: str, data: object, out: str | None, state: str | None, quiet: bo
         work = Update(data, state_file.read(old), Options(**options, state=state or old))
     check_outputs([out, display.plot, state or old], work.files)
     check_outputs([out, display.plot], [old])
-    return display.show(work.run(not quiet), out)
+    return _run(work.run, quiet, display, out)
 
 
 @click.command()
@@ -175,6 +178,20 @@ def _loading_libraries() -> Iterator[None]:
         if is_first:
             gc.freeze()
             gc.enable()
+
+
+def _run(fit: "Callable[[bool], Model]", quiet: bool, display: Display, out: str | None) -> int:
+    """A state that cannot be written is a fault, but the model is still shown and saved."""
+    from fitonce.jobs.states import StateNotWritten
+
+    try:
+        return display.show(fit(not quiet), out)
+    except StateNotWritten as fault:
+        try:
+            display.show(fault.model, out)
+        except InputError as second:
+            raise InputError(*fault.lines, *second.lines) from second
+        raise
 
 
 COMMANDS = [fit, update, merge, compare, demo]

@@ -98,6 +98,9 @@ def test_kept_rows_may_not_point_outside_the_coefficients(good, tmp_path):
     [
         ("model", lambda head: head["formula"]["terms"][0][0]["expression"][2].__setitem__(0, 1e9)),
         ("model", lambda head: head["record"].update(rows="many")),
+        ("model", lambda head: head["record"].update(seconds="3")),
+        ("model", lambda head: head["record"].update(evaluation={"rows": 1})),
+        ("model", lambda head: head["predictor"]["cells"][0][0].__setitem__(0, [True])),
         ("model", lambda head: head.pop("record")),
         ("state", lambda head: head["label"].update(columns=10**12)),
         ("state", lambda head: head["label"].update(keep_rows=None)),
@@ -105,3 +108,9 @@ def test_kept_rows_may_not_point_outside_the_coefficients(good, tmp_path):
 )
 def test_a_fact_of_the_wrong_size_or_type_is_refused(good, tmp_path, kind, edit):
     assert "damaged" in refusal(kind, rewritten(good / kind, tmp_path / "bad", edited(HEADS[kind], edit)))
+
+
+@pytest.mark.parametrize(("part", "value"), [("tally", True), ("scale", -1), ("null_intercept", None), ("guide", [])])
+def test_a_part_of_a_learner_of_the_wrong_type_is_named(good, tmp_path, part, value):
+    change = edited("state.json", lambda learner: learner["fields"].update({part: value}))
+    assert f"its {part} is of the wrong type" in refusal("state", rewritten(good / "state", tmp_path / "bad", change))
