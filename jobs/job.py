@@ -13,7 +13,7 @@ from fitonce.cluster.share import Share
 from fitonce.jobs import streaming
 from fitonce.jobs.budgeting import alone, budget_of
 from fitonce.jobs.options import Options
-from fitonce.jobs.posing import pose, problem_on
+from fitonce.jobs.posing import pose, problem_on, read_like
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.fitting import Fitting, Outcomes, Result
@@ -47,13 +47,14 @@ class Job:
         earlier: Learner | WideLearner | None = None,
     ) -> None:
         """With what a state knows in place of a formula, the job goes on from that state's learner."""
-        data = knowing_text(data, text_columns(earlier.layout)) if earlier else data
-        self.source = source = opener(data)
+        like = read_like(options.like)
+        text = text_columns(earlier.layout) if earlier else like.text_columns
+        self.source = source = opener(knowing_text(data, text))
         streaming.limit(source, options)
         if isinstance(formula, Knowledge):
             self.problem, self.objective = problem_on(source, formula.formula, formula.objective), formula.objective
         else:
-            self.problem, self.objective = pose(source, formula, options)
+            self.problem, self.objective = pose(source, formula, options, like)
         self.options, self.earlier, self.keeps_state = options, earlier, bool(options.state or earlier)
         self._budget = budget_of(options)
 

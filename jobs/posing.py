@@ -1,7 +1,9 @@
 """From a formula's text and options to a problem on some data."""
 
 import os
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from fitonce.jobs.options import Options
 from fitonce.pipeline import state_file
@@ -14,6 +16,7 @@ from fitonce.pipeline.model import Model, load
 from fitonce.pipeline.objective import Objective
 from fitonce.pipeline.problem import Problem
 from fitonce.pipeline.selection import possible_chunks
+from fitonce.pipeline.text_columns import text_columns
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Source
 
@@ -24,9 +27,16 @@ class NoRows(InputError):
     """The metadata shows that there is nothing to read."""
 
 
-def pose(source: Source, text: str, options: Options) -> tuple[Problem, Objective]:
-    like, classes = _like(options.like) if options.like else (None, [])
-    binder = Binder(source, like)
+class Like(NamedTuple):
+    """What a fit takes from the model or state of `--like`."""
+
+    formula: Formula | None = None
+    classes: Sequence[str] = ()
+    text_columns: Collection[str] = ()
+
+
+def pose(source: Source, text: str, options: Options, like: Like) -> tuple[Problem, Objective]:
+    binder, classes = Binder(source, like.formula), list(like.classes)
     formula = parse_formula(text, binder, options.roles)
     if formula.trials and formula.response.is_categorical:
         raise InputError(f"With --trials the response counts successes, but {formula.response.name} is categorical.")
@@ -55,9 +65,11 @@ def problem_on(source: Source, formula: Formula, objective: Objective, glanced_b
     return replace(problem, glanced_bytes=glanced_bytes + glance.meter.bytes_read, entries=entries, cells=cells)
 
 
-def _like(given: str | os.PathLike[str] | Model) -> tuple[Formula, list[str]]:
+def read_like(given: str | os.PathLike[str] | Model | None) -> Like:
+    if not given:
+        return Like()
     if not isinstance(given, Model) and state_file.is_state(given):
-        knowledge = state_file.read_knowledge(given)
-        return knowledge.formula, list(knowledge.objective.classes)
+        knowledge, learner = state_file.read(given)
+        return Like(knowledge.formula, knowledge.objective.classes, text_columns(learner.layout))
     model = given if isinstance(given, Model) else load(given)
-    return model.layout.formula, model.classes
+    return Like(model.layout.formula, model.classes, text_columns(model.layout))

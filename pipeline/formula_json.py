@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fitonce.pipeline import transforms
+from fitonce.pipeline import soundness, transforms
 from fitonce.pipeline.expression import ARITIES, DATE_PARTS, OPTIONS, Call, Column, Constant, Expression, Transformed
 from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 
@@ -27,8 +27,11 @@ def from_json(stored: dict[str, Any], text: str) -> Formula:
     roles: dict[str, Any] = {role: stored.get(role) and _factor(stored[role]) for role in _ROLES}
     if held := stored.get("holdout"):
         roles["holdout"] = Holdout(held["text"], held["share"], held["by"] and _factor(held["by"]))
+        soundness.check_types(roles["holdout"])
     missing = stored.get("missing", "drop")
-    return Formula(text, _factor(stored["response"]), bool(stored["intercept"]), terms, **roles, missing=missing)
+    formula = Formula(text, _factor(stored["response"]), bool(stored["intercept"]), terms, **roles, missing=missing)
+    soundness.check_types(formula)
+    return formula
 
 
 def factor_to_json(factor: Factor | None) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fitonce.pipeline.arrays import Floats
+from fitonce.storage.schema import Schemas, extract
 from fitonce.storage.source import Batch
 from fitonce.storage.units import MIB
 
@@ -51,9 +52,25 @@ class HeldRows:
         draws, most = np.concatenate(self.draws), self._most_rows
         if len(draws) > most:
             self.threshold = min(self.threshold, float(np.partition(draws, most - 1)[most - 1]))
-        table = pa.concat_tables(self.tables, promote_options="permissive")
+        table = pa.concat_tables(_widened(self.tables), promote_options="permissive")
         self.tables = [table.filter(draws <= self.threshold).combine_chunks()]
         self.draws = [draws[draws <= self.threshold]]
+
+
+def _widened(tables: list[pa.Table]) -> list[pa.Table]:
+    """Those of an update, or of a stream, may have floats of another width than the ones before."""
+    schemas = Schemas()
+    for table in tables:
+        schemas.add("the held-out rows", table.schema)
+    if not (mixed := [column for column in map(schemas.column, schemas.columns) if column.narrowest]):
+        return tables
+    return [
+        pa.table(
+            dict(zip(table.column_names, table.columns, strict=True))
+            | extract(mixed, {column.name: table[column.name].combine_chunks() for column in mixed})
+        )
+        for table in tables
+    ]
 
 
 def _plain(column: pa.Array) -> pa.Array:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from fitonce.pipeline.expression import COMPARISONS, Call, Column, Constant, Expression, Transformed
-from fitonce.pipeline.formula import Formula
 from fitonce.pipeline.layout import Layout
 
 
-def text_columns(fitted: Layout | Formula) -> set[str]:
-    """Only the levels tell what the column of a `C()` held, so a formula alone leaves that out."""
-    formula = fitted.formula if isinstance(fitted, Layout) else fitted
+def text_columns(fitted: Layout) -> set[str]:
+    """Only the levels tell what the column of a `C()` held."""
+    formula = fitted.formula
     found = {name for factor in formula.factors for name in _compared_with_text(factor.expression)}
     for factor in formula.variables:
         match factor.expression:
@@ -19,17 +18,16 @@ def text_columns(fitted: Layout | Formula) -> set[str]:
                 found.add(name)
             case Transformed("pool", Column(name), (str(), *_)):
                 found.add(name)
-    if isinstance(fitted, Layout):
-        for number, term in enumerate(formula.categorical_terms):
-            for position, factor in enumerate(term.categorical):
-                column = factor.expression
-                if (
-                    isinstance(column, Column)
-                    and not factor.is_bag
-                    and column.name not in found
-                    and fitted.has_words(number, position)
-                ):
-                    found.add(column.name)
+    for number, term in enumerate(formula.categorical_terms):
+        for position, factor in enumerate(term.categorical):
+            column = factor.expression
+            if (
+                isinstance(column, Column)
+                and not factor.is_bag
+                and column.name not in found
+                and fitted.has_words(number, position)
+            ):
+                found.add(column.name)
     return found
 
 

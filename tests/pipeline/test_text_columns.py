@@ -17,7 +17,10 @@ def test_a_partition_key_stays_text_in_folders_where_it_looks_numeric(parquet, t
 
     old, new = FRAME[:200], FRAME[200:].query("k != 'A'").sort_values("k", kind="stable")
     fitonce.fit(write(old, "old"), formula, state=tmp_path / "state")
-    model = fitonce.update(tmp_path / "state", write(new, "new"))
+    fitonce.fit(write(new, "new"), formula, state=tmp_path / "shard", like=tmp_path / "state")
+    merged = fitonce.merge([tmp_path / "state", tmp_path / "shard"])
+    model = fitonce.update(tmp_path / "state", tmp_path / "new")
+    assert merged.coefficients == pytest.approx(model.coefficients)
     assert exact_fit(FRAME.loc[[*old.index, *new.index]], formula).gap(model) < 1e-12
     np.testing.assert_allclose(model.predict(tmp_path / "new"), model.predict(new))
     np.testing.assert_allclose(model.predict(tmp_path / "new/k=01"), model.predict(new[new.k == "01"]))

@@ -103,6 +103,7 @@ def test_kept_rows_may_not_point_outside_the_coefficients(good, tmp_path):
         ("model", lambda head: head["predictor"]["cells"][0][0].__setitem__(0, [True])),
         ("model", lambda head: head.pop("record")),
         ("state", lambda head: head["label"].update(columns=10**12)),
+        ("state", lambda head: head["label"]["formula"].update(text=-1)),
         ("state", lambda head: head["label"].update(keep_rows=None)),
     ],
 )

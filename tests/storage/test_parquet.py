@@ -115,6 +115,16 @@ def test_a_number_is_one_value_in_files_of_any_float_width(parquet, tmp_path):
     assert read(tmp_path / "e", "x") == {"x": [0.1, 1e8 + 1 / 3, 0.1, 0.7]}
 
 
+def test_a_level_stays_one_when_an_update_or_a_stream_brings_wider_floats(tmp_path):
+    wide = {"x": np.tile([0.1, 0.7], 50), "y": np.tile([0.0, 1.0], 50)}
+    short = wide | {"x": wide["x"].astype("f4")}
+    fitonce.fit(short, "y ~ C(x)", holdout=0.3, state=tmp_path / "state")
+    for model in (fitonce.update(tmp_path / "state", wide), fitonce.fit(iter([short, wide]), "y ~ C(x)", holdout=0.3)):
+        assert model.coefficients == pytest.approx({"Intercept": 0, "C(x)[T.0.7]": 1}, abs=1e-9)
+        assert model.evaluation["rows"] == model.rows_held_out
+        assert model.evaluation["rmse"] < 1e-9
+
+
 def test_far_dates_are_read_from_files_of_any_unit(parquet, tmp_path):
     ends = [datetime(1, 1, 1), datetime(9999, 12, 31)]
     parquet({"t": ends}, "d/1.parquet", use_deprecated_int96_timestamps=True)
