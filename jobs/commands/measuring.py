@@ -33,7 +33,7 @@ def generate(workload: str, out: str, rows: int, seed: int, quiet: bool) -> int:
 @click.argument("spec", required=False)
 @click.option("--out", required=True, metavar="DIR", help="The folder of the page and of the history.")
 @click.option("--quick", is_flag=True, help="Smaller experiments with fewer repeats: about two minutes.")
-@click.option("--only", metavar="N,N", help="Run just these experiments, of 1 to 8.")
+@click.option("--only", metavar="N,N", help="Run just these experiments, of 1 to 9.")
 @click.option("--seed", type=int, metavar="N", help="Seeds the drawn rows and the subsets. Default: 0.")
 @JSON
 @QUIET

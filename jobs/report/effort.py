@@ -1,6 +1,9 @@
 """How large the experiments are."""
 
 from dataclasses import dataclass
+from typing import Any
+
+_OF_CURVATURES = ("level_rows", "blocks")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,13 @@ class Effort:
     svm_rows: int
     columns: int
     wide_rows: int
+    # Experiment 9, on drawn rows:
+    level_rows: int
+    blocks: tuple[int, ...]  # In a pass, falling.
+
+    def setting(self, experiment: int) -> dict[str, Any]:
+        """The sizes under which an experiment's figures are compared from night to night."""
+        return {name: size for name, size in vars(self).items() if experiment == 9 or name not in _OF_CURVATURES}
 
 
 QUICK = Effort(
@@ -34,6 +44,8 @@ QUICK = Effort(
     svm_rows=2400,
     columns=128,
     wide_rows=16_000,
+    level_rows=24_000,
+    blocks=(8,),
 )
 FULL = Effort(
     name="full",
@@ -48,4 +60,6 @@ FULL = Effort(
     svm_rows=12_000,
     columns=512,
     wide_rows=200_000,
+    level_rows=600_000,
+    blocks=(32, 8),
 )

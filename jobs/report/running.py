@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from numbers import Integral
@@ -93,7 +93,7 @@ def report(
         findings = []
         for number in numbers:
             tell(f"Experiment {number}: {EXPERIMENTS[number].TITLE} …")
-            finding = _attempt(number, lab, [asdict(effort), *(timed if number in ON_FILES else ())])
+            finding = _attempt(number, lab, [effort.setting(number), *(timed if number in ON_FILES else ())])
             stop.check()
             mark_regressions(finding, past)
             findings.append(finding)

@@ -5,6 +5,7 @@ from typing import Protocol
 from fitonce.jobs.report.experiments import (
     convergence,
     cost,
+    curvatures,
     dilemma,
     efficiency,
     overfitting,
@@ -32,5 +33,6 @@ EXPERIMENTS: dict[int, Experiment] = {
     6: dilemma,
     7: cost,
     8: width,
+    9: curvatures,
 }
 ON_FILES = (5, 6, 7, 8)

@@ -56,6 +56,10 @@ class Curvature(ABC):
     def solver(self, active: Indices, penalty: Floats, more: Floats | float = 0.0) -> Solve:
         """Roughly (C + penalty + B)⁻¹, where B has the diagonal `more`, and is taken to be shaped like C."""
 
+    @property
+    def bytes_held(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))
+
     def is_sound(self, layout: Layout) -> bool:
         """Whether one that was read from a file suits the layout."""
         columns, width = self.diagonal.shape

@@ -23,6 +23,7 @@ from fitonce.pipeline.online import one_example
 SMALL = replace(
     running.QUICK, sizes=(1000, 4000), repeats=5, steps=8000, few_repeats=3, timed_repeats=2, halvings=1, svm_rows=400
 )
+SMALL = replace(SMALL, level_rows=2000)
 TITLE = "</title><img src=x onerror=alert(1)> @all"
 SPEC = f"""
 [budget]
@@ -68,7 +69,7 @@ def again(first, tmp_path, monkeypatch, capsys):
 def test_every_experiment_gives_its_figures_in_each_form(first):
     out = first[0] / "out"
     report, table = json.loads((out / "report.json").read_text()), pd.read_parquet(out / "report.parquet")
-    assert [(found["number"], found["error"]) for found in report["experiments"]] == [(n, "") for n in range(1, 9)]
+    assert [(found["number"], found["error"]) for found in report["experiments"]] == [(n, "") for n in range(1, 10)]
     assert (report["flags"], report["seed"], report["versions"]["numpy"]) == ([], 0, np.__version__)
     for found in report["experiments"]:
         series = [series for chart in found["charts"] for series in chart["series"]]
@@ -173,7 +174,7 @@ def test_a_budget_that_runs_out_fails_the_experiments_that_are_left(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "flags", "message"),
     [
-        ("", ["--only", "9"], "numbered 1 to 8"),
+        ("", ["--only", "10"], "numbered 1 to 9"),
         ("[report]\nrepeets = 3", [], "Did you mean 'repeats'"),
         ("[report]\ndata = 'd'", [], "formula is missing"),
         ("[report]\njob = 'lat'\n[[job]]\nname = 'late'\ndata = 'd'\nformula = 'y ~ x'", [], "Did you mean 'late'"),
