@@ -1,0 +1,140 @@
+"""Wide models beside Vowpal Wabbit, scikit-learn's L-BFGS and LIBLINEAR. Times are of whole commands, reading included.
+
+Usage: wide.py FOLDER [--only wide,grown,fashion,a9a] [--repeats 3]
+
+It needs the extra `peers`, Debian's dataset-fashion-mnist, and LIBSVM's a9a.gz and a9a.t.gz. It writes 5 GB to FOLDER.
+"""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+
+from common import FITONCE, verdicts
+from race import Entry, errand, race
+
+GROWN = (5, 10, 20, 50, 100, 300, 1000, 3000, 30_000, 100_000, 500_000, 1_600_000)
+WIDE = ["y ~ .", "--family", "binomial", "--l2", "11.1", "--quiet"]
+VW = [sys.executable, "-m", "vowpalwabbit", "--loss_function", "logistic", "-b", "24", "--quiet"]
+VW_GRID = {
+    "default": [],
+    "-l 0.1": ["-l", "0.1"],
+    "FTRL 0.1": ["--ftrl", "--ftrl_alpha", "0.1", "--ftrl_beta", "1"],
+    "FTRL 0.05": ["--ftrl", "--ftrl_alpha", "0.05", "--ftrl_beta", "0.5"],
+}
+PEER = [sys.executable, Path(__file__).with_name("wide_errands.py")]
+do = partial(errand, module="wide_errands")
+
+
+def online(data: Path, label: str) -> Entry:
+    return Entry(label, [*FITONCE, "fit", data, *WIDE, "--memory", "1GiB", "--passes", "1", "--out", f"{data}.model"])
+
+
+def vowpal_wabbit(data: Path, repeats: int) -> list[Entry]:
+    """The default is timed as often as fitonce, and the others once."""
+    return [
+        Entry(
+            f"Vowpal Wabbit, {name}",
+            [*VW, "--data", Path(f"{data}.txt"), "--predict_only_model", "-f", f"{data}.vw{position}", *options],
+            repeats=1 if options else repeats,
+        )
+        for position, (name, options) in enumerate(VW_GRID.items())
+    ]
+
+
+def excesses(data: Path) -> tuple[float, float]:
+    """Of fitonce's test loss over that of the true coefficients, and the least of Vowpal Wabbit's."""
+    own, count = do("excess", f"{data}.model", data)
+    peers = [do("excess_of_vowpal_wabbit", f"{data}.vw{position}", data) for position in range(len(VW_GRID))]
+    print(f"  {count:,} coefficients. Excess test loss: fitonce {own:.5f}; Vowpal Wabbit", *(f"{x:.5f}" for x in peers))
+    return own, min(peers)
+
+
+def wide(folder: Path, repeats: int) -> list[tuple[str, bool]]:
+    data = do("wide_files", folder, 3_000_000, None)
+    batch = [*FITONCE, "fit", data, *WIDE, "--solver", "batch", "--cluster", "local", "--out", f"{data}.exact"]
+    entries = [
+        online(data, "fitonce"),
+        Entry("fitonce, batch on Dask", batch, repeats=1),
+        *vowpal_wabbit(data, repeats),
+    ]
+    ours, _, theirs, *_ = race("wide, 3M rows", entries, repeats)
+    (own, best), least = excesses(data), do("excess", f"{data}.exact", data)[0]
+    print(f"  The batch fit took {do('passes', f'{data}.exact')} passes.")
+    return [
+        (
+            f"wide: {own / least:.3f} of the batch fit's excess, and Vowpal Wabbit {best / least:.3f}",
+            own <= 1.03 * least,
+        ),
+        (
+            f"wide: {theirs.seconds / ours.seconds:.2f} times as fast as Vowpal Wabbit",
+            theirs.seconds >= 2 * ours.seconds,
+        ),
+        (f"wide: {ours.peak:.0f} MiB", ours.peak <= 1024),
+    ]
+
+
+def grown(folder: Path, repeats: int) -> list[tuple[str, bool]]:
+    small, data = do("wide_files", folder, 3_000_000, None), do("wide_files", folder, 30_000_000, GROWN)
+    entries = [online(small, "fitonce, 3M rows"), online(data, "fitonce"), *vowpal_wabbit(data, 1)]
+    before, ours, *_ = race("wide grown, 30M rows", entries, repeats)
+    own, best = excesses(data)
+    # A model's own seconds leave out the start of Python, which would flatter the longer fit.
+    whole, inner = (
+        ours.seconds / before.seconds / 10,
+        do("seconds", f"{data}.model") / do("seconds", f"{small}.model") / 10,
+    )
+    return [
+        (f"grown: {ours.peak:.0f} MiB", ours.peak <= 1024),
+        (f"grown: {whole:.2f} times the time for a row, or {inner:.2f} without start-up", max(whole, inner) <= 1.5),
+        (f"grown: {own / best:.3f} of the excess of Vowpal Wabbit's best", own < best),
+    ]
+
+
+def fashion(folder: Path, repeats: int, images: Path) -> list[tuple[str, bool]]:
+    targets = []
+    for kind in ("float64", "float32"):
+        train, test = do("fashion_files", folder, images, kind)
+        exact = do("converged_accuracy", *do("fashion_files", folder, images, "float32"))
+        model = ["y ~ X", "--family", "multinomial", "--l2", "1", "--passes", "1", "--keep-rows", "4096", "--quiet"]
+        ours = Entry("fitonce", [*FITONCE, "fit", train, *model, "--out", f"{train}.model"])
+        race(f"Fashion-MNIST, {kind}, a first run", [ours], 1)
+        accuracy = do("accuracy", f"{train}.model", test)
+        steps = do("steps_to_reach", train, test, accuracy)
+        entries = [Entry(ours.label, ours.command), Entry(f"L-BFGS, {steps} iterations", [*PEER, train, steps])]
+        ours, theirs = race(f"Fashion-MNIST, {kind}", entries, repeats)
+        targets += [
+            (f"Fashion-MNIST, {kind}: accuracy {accuracy:.2%}, the batch fit's {exact:.2%}", accuracy >= exact - 0.005),
+            (
+                f"Fashion-MNIST, {kind}: {theirs.seconds / ours.seconds:.2f} times as fast",
+                theirs.seconds >= 3 * ours.seconds,
+            ),
+        ]
+    return targets
+
+
+def a9a(libsvm: Path) -> list[tuple[str, bool]]:
+    own, peer = do("a9a_losses", libsvm)
+    return [(f"a9a: test log loss {own:.5f}, and LIBLINEAR's {peer:.5f}", own <= 1.002 * peer)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", default="wide,grown,fashion,a9a")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--libsvm", type=Path, default=Path(__file__).parents[2] / "shared/data/libsvm")
+    given = parser.parse_args()
+    (folder := given.folder.absolute()).mkdir(parents=True, exist_ok=True)
+    parts = {
+        "wide": partial(wide, folder, given.repeats),
+        "grown": partial(grown, folder, given.repeats),
+        "fashion": partial(fashion, folder, given.repeats, given.images),
+        "a9a": partial(a9a, given.libsvm),
+    }
+    return verdicts([target for name in given.only.split(",") for target in parts[name]()])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
