@@ -10,7 +10,7 @@ from fitonce.storage.location import Location
 
 # The log's folder, and a file in it that tells it from any other folder of that name.
 _LOGS = {
-    "a Delta Lake": ("_delta_log", r".+"),
+    "a Delta Lake": ("_delta_log", r"[0-9]+\..+|_last_checkpoint"),
     "an Iceberg": ("metadata", r"(v[0-9]+|[0-9]+-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?"),
     "a Hudi": (".hoodie", r"hoodie\.properties"),
 }
@@ -46,7 +46,7 @@ def _above(path: str) -> Iterator[str]:
 
 
 def _names(location: Location, folder: str) -> list[str]:
-    with suppress(OSError):  # It is not there, or the user may read just the data.
+    with suppress(Exception):  # It is not there, or may not be listed. File systems say so by errors of every class.
         entries = location.filesystem.ls(folder, detail=False)
         return [entry.rpartition("/")[2] for entry in entries if entry.rstrip("/") != folder]
     return []

@@ -1,8 +1,10 @@
 """The arrays of a Zarr store, and along which axis of each the rows lie."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import zarr
@@ -12,6 +14,7 @@ from zarr.core.sync import collect_aiterator
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.zarr_conventions import Decoding
 
+_REMOTE_ARRAYS_AT_ONCE = 16
 _COLUMN_WORDS = ("band", "channel", "col", "column", "feature", "predictor", "var", "variable")
 
 
@@ -40,7 +43,7 @@ class StoredArray:
         return tuple(names) if names and len(names) == self.array.ndim else (None,) * self.array.ndim
 
 
-def stored_arrays(store: Store, name: str) -> dict[str, StoredArray | InputError]:
+def stored_arrays(store: Store, name: str, is_remote: bool) -> dict[str, StoredArray | InputError]:
     """In the order of their names. One that cannot be read matters only if it is used, so its fault is kept."""
     with reading(name):
         # Consolidated metadata is not renewed when an array grows, so it serves only where nothing can be listed.
@@ -49,21 +52,28 @@ def stored_arrays(store: Store, name: str) -> dict[str, StoredArray | InputError
         if not keys:
             root = zarr.open(store, mode="r")
             keys = list(root.keys())
-    found: dict[str, StoredArray | InputError] = {}
-    for key in sorted(keys):
-        try:
-            with reading(f"{name}/{key}"):
-                array = root if isinstance(root, zarr.Array) else root.get(key)
-                if isinstance(array, zarr.Array) and array.ndim:
-                    found[key] = StoredArray(array, Decoding.of(array.dtype, dict(array.attrs), array.fill_value))
-        except InputError as fault:
-            found[key] = fault
+    keys, opened = sorted(keys), partial(_opened, root, name)
+    with ThreadPoolExecutor(_REMOTE_ARRAYS_AT_ONCE) as threads:
+        members = (threads.map if is_remote else map)(opened, keys)
+        found = {key: member for key, member in zip(keys, members, strict=True) if member}
     arrays = {key: each for key, each in found.items() if isinstance(each, StoredArray)}
     return found | _oriented(arrays)
 
 
+def _opened(root: Any, name: str, key: str) -> StoredArray | InputError | None:
+    """None for a group, a single value or a stray file."""
+    try:
+        with reading(f"{name}/{key}"):
+            array = root if isinstance(root, zarr.Array) else root.get(key)
+            if isinstance(array, zarr.Array) and array.ndim:
+                return StoredArray(array, Decoding.of(array.dtype, dict(array.attrs), array.fill_value))
+    except InputError as fault:
+        return fault
+    return None
+
+
 def _listed(store: Store) -> list[str]:
-    with suppress(OSError, NotImplementedError):
+    with suppress(Exception):  # File systems that cannot list say so by errors of every class.
         names = collect_aiterator(store.list_dir(""))
         return [name for name in names if name != "zarr.json" and not name.startswith(".")]
     return []

@@ -202,7 +202,7 @@ class ZarrSource:
         self.name = location.name
         self._location, self._is_zipped = location, is_zipped_store(location)
         with reading(self.name):
-            self._arrays = stored_arrays(_open_store(location, self._is_zipped), self.name)
+            self._arrays = stored_arrays(_open_store(location, self._is_zipped), self.name, not location.is_local)
         if not self._arrays:
             raise InputError(f"{self.name} holds no array. Name the group that holds the columns.")
         self.columns: Mapping[str, Sequence[str]] = {name: _scalars(name, each) for name, each in self._arrays.items()}

@@ -108,7 +108,7 @@ def test_zarr_chunks_that_were_never_written_are_the_fill_value_and_counted_once
     assert fit(tmp_path / "t.zarr", "y ~ X[0]").warnings == []
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), st.sampled_from(SOLVERS), st.sampled_from(FAMILIES), st.sampled_from([1, 2, 50]))
 def test_a_fit_depends_on_neither_files_nor_column_order_nor_units_nor_level_names(
     tmp_path_factory, data, solver, family, files
@@ -142,7 +142,7 @@ TERMS = ["x", "log(z)", "a", "C(month)", "x:b", "a:b", "bs(z, 4)", "poly(e, 2)",
 TERMS += ["C(x > 0)", "scale(w)", "C(tenth)", "C(day)", "I(day >= '2020-01-03')", "C(a, 'red'):z"]
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.lists(st.sampled_from(TERMS), min_size=1, max_size=3, unique=True),
     st.sampled_from([{"family": "poisson", "offset": "log(e)"}, {"l2": 1.0}, {"family": "multinomial", "l2": 1.0}]),

@@ -25,11 +25,11 @@ def plain(values):
     return ["NaN" if value != value else value for value in values]
 
 
-def test_every_file_has_the_values_that_duckdb_reads_and_every_number_reaches_a_fit():
+def test_every_file_has_the_values_that_duckdb_reads_and_every_type_of_number_is_fitted(thorough):
     files = [path for path in shared("parquet-testing").glob("*.parquet") if path.name not in BEYOND_DUCKDB]
     assert len(files) == 35
-    database = duckdb.connect(config={"threads": 1})
-    for path in files:
+    database, fitted = duckdb.connect(config={"threads": 1}), set()
+    for path in sorted(files):
         found, relation, source = read(path), database.read_parquet(str(path)), open_source(path)
         expected = dict(zip(relation.columns, zip(*relation.fetchall(), strict=True), strict=True))
         assert list(found) == list(expected), path.name
@@ -37,7 +37,8 @@ def test_every_file_has_the_values_that_duckdb_reads_and_every_number_reaches_a_
             assert plain(found[name]) == plain(expected[name]), (path.name, name)
         numbers = {name: np.array(expected[name], float) for name in found if source.kind(name) is Kind.NUMBER}
         by_type = {source.dtype(name): name for name in numbers if np.isfinite(numbers[name]).any()}
-        for name in by_type.values():
+        for name in [name for dtype, name in by_type.items() if thorough or dtype not in fitted]:
+            fitted.add(source.dtype(name))
             mean = fitonce.fit(path, f"`{name}` ~ 1").coefficients["Intercept"]
             scale = np.nanmax(np.abs(numbers[name]))
             assert mean == pytest.approx(np.nanmean(numbers[name]), abs=1e-9 * scale), (path.name, name)

@@ -23,7 +23,9 @@ def read(path, name):
     return batch.columns[name].to_pylist()
 
 
-@pytest.mark.parametrize(("zarr_format", "consolidated"), [(2, True), (3, False), (3, True)])
+@pytest.mark.parametrize(
+    ("zarr_format", "consolidated"), [(2, True), (3, False), pytest.param(3, True, marks=pytest.mark.thorough)]
+)
 def test_each_encoding_reads_as_what_was_written(tmp_path, zarr_format, consolidated):
     times = [datetime(2020, 2, 29, 6, 30), None, datetime(1950, 1, 1)]
     written = {

@@ -108,6 +108,12 @@ def test_a_zipped_store_gives_the_same_fit(zarr_group, tmp_path, layout, compres
     assert (model.warnings, fitonce.update(tmp_path / "state", zipped).rows) == ([], 300)
 
 
+def test_a_remote_store_gives_the_same_fit(zarr_group, tmp_path):
+    frame = make_table("gaussian", 100)[["y", "x", "z"]]
+    fsspec.filesystem("memory").put(str(zarr_group(frame)), f"{tmp_path}/remote", recursive=True)
+    assert exact_fit(frame, "y ~ x + z").gap(fitonce.fit(f"memory://{tmp_path}/remote", "y ~ .")) < 1e-12
+
+
 def test_rows_added_after_the_metadata_was_consolidated_are_read(zarr_group):
     path = zarr_group(make_table("gaussian", 30)[["y"]], zarr_format=2)
     zarr.consolidate_metadata(path)
