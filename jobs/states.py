@@ -26,6 +26,7 @@ from fitonce.pipeline.wide.learner import WideLearner
 from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.formats import location_of
 from fitonce.storage.inventory import Inventory, take_inventory
+from fitonce.storage.text.options import Text, recalling
 from fitonce.storage.units import parse_duration
 
 PathLike = str | os.PathLike[str]
@@ -57,6 +58,9 @@ class Update:
         )
         self.kept: Kept | None = None  # The new state, once there is one.
         self.job: Job | None = None  # None if there is nothing to read.
+        earlier_reading = self._earlier[0].reading if self._earlier else {}
+        data = recalling(data, earlier_reading)
+        self._reading = data.given if isinstance(data, Text) else earlier_reading
         seen, location = self._earlier[0].files if self._earlier else {}, location_of(data)
         self._inventory = location and take_inventory(location, seen)
         self._seen = seen | (self._inventory.old | self._inventory.new if self._inventory else {})
@@ -98,7 +102,7 @@ class Update:
             origins = knowledge.origins if knowledge else [uuid.uuid4().hex]
             curve = _thinned([*before, *model.learning_curve])
             knowledge = Knowledge(
-                self.job.problem.formula, self.job.objective, *facts, model.layout.size, curve, origins
+                self.job.problem.formula, self.job.objective, *facts, model.layout.size, curve, origins, self._reading
             )
         assert result.learner
         self.kept = knowledge, result.learner

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fitonce.pipeline import archive, formula_json, soundness
@@ -15,6 +15,7 @@ from fitonce.pipeline.wide.learner import WideLearner
 from fitonce.storage.bundle import Bundle, open_bundle
 from fitonce.storage.errors import InputError
 from fitonce.storage.inventory import Seen
+from fitonce.storage.text.options import TextOptions
 
 FORMAT, VERSION = "fitonce state", 2  # Version 1 lacks fields, all of which have defaults.
 
@@ -33,6 +34,7 @@ class Knowledge:
     columns: int
     curve: list[list[float]]
     origins: list[str]  # An id for each first fit that went into it.
+    reading: dict[str, Any] = field(default_factory=dict)  # The options that its text files were read with.
 
 
 def write(path: str | os.PathLike[str], knowledge: Knowledge, learner: Learner | WideLearner) -> None:
@@ -86,6 +88,7 @@ def _knowledge(facts: dict[str, Any]) -> Knowledge:
     }
     facts["objective"] = Objective(family_named(asked.pop("family")), **asked)
     facts["formula"] = formula_json.from_json(facts["formula"], facts["formula"]["text"])
+    facts["reading"] = TextOptions(**facts.get("reading", {})).given
     facts["files"] = {name: Seen(*entry) for name, entry in facts["files"].items()}
     knowledge = Knowledge(**facts)
     for part in (knowledge, knowledge.objective):

@@ -153,6 +153,7 @@ def _parse(path: str | os.PathLike[str]) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         hint = " Write a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
         hint = hint or " Write straight quotes, not curly ones." * bool(re.search(r"=\s*[“”„‘’]", text))
+        hint = hint or " It holds no-break spaces: write plain ones." * ("\xa0" in text)
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 

@@ -15,7 +15,7 @@ from fitonce.storage.text.grammar import Grammar, Parsed, Passage, first_unfit, 
 from fitonce.storage.text.lines import Start, Syntax
 
 _TYPES = {"y": pa.float64(), "X": pa.map_(pa.int32(), pa.float64())}
-_SYNTAX = Syntax(filler=b" \t\v\f\x1a", comment=b"#")
+_SYNTAX = Syntax(filler=b" \t\v\f\x1a", comment=b"#", piece_bytes=1 << 19)
 _LABEL = re.compile(rb"[-+]?[0-9.]+([eE][-+]?[0-9]+)?(,[0-9]+)*|[-+]?(nan|inf)", re.IGNORECASE)
 _ENTRY = re.compile(rb"(qid|[0-9]+):[^\s:,;]+")
 _MOST_INDEX = 2**31 - 1

@@ -57,6 +57,7 @@ class Syntax:
     filler: bytes  # A record of nothing else is no row.
     delimiter: bytes = b""  # After which a quote begins a field that may span lines.
     comment: bytes = b""
+    piece_bytes: int = 1 << 30  # For a parser that needs much memory. No piece is much larger than a block anyway.
 
     def records(self, block: bytes, is_last: bool = True) -> Records:
         codes = np.frombuffer(block, np.uint8)
@@ -144,7 +145,7 @@ def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, bef
         LINE_BYTES.check(int(ends[0]) if len(ends) else len(text), f"Line {line:,} of {file}")
         ends, lines, first = _from_zero(ends), _from_zero(lines), 0
         while first < len(is_row):
-            size = max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH)
+            size = min(max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH), syntax.piece_bytes)
             last = len(is_row) if ends[-1] - ends[first] < 1.5 * size else np.searchsorted(ends, ends[first] + size)
             if rows := int(np.count_nonzero(is_row[first:last])):
                 part = memoryview(text)[ends[first] : ends[last]]

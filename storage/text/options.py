@@ -80,6 +80,18 @@ class Text(TextOptions):
         super().__post_init__()
 
 
+class _Recalled(Text):
+    def refuse(self, finding: str, but: Sequence[str] = ()) -> None:
+        """They were given for other files."""
+
+
+def recalling(data: object, earlier: Mapping[str, Any]) -> object:
+    """The same data, read with the options of earlier files wherever it has none of its own."""
+    if not (earlier and isinstance(data, str | os.PathLike | Text)):
+        return data
+    return _Recalled(data.data, **{**earlier, **data.given}) if isinstance(data, Text) else _Recalled(data, **earlier)
+
+
 def as_told(data: str, options: Mapping[str, Any]) -> str | Text:
     """The bare path if the options say nothing."""
     return text if (text := Text(data, **options)).given else data

@@ -93,6 +93,16 @@ def test_a_stream_that_stalls_is_fitted_up_to_its_last_whole_line(run, pipe):
     assert (found["rows"], found["coefficients"]["Intercept"]) == (100, pytest.approx(15))
 
 
+def test_an_update_reads_new_files_as_the_state_read_its_first(run, parquet, frame, expected):
+    saved(Path(), german(frame[:2000]), "days/1.csv")
+    assert run("fit", "days", FORMULA, "--family", "poisson", "--na", "-999", "--state", "s")[0] == 0
+    saved(Path(), german(frame[2000:2500]), "days/2.csv")
+    fitonce.update("s", "days")
+    model = fitonce.update("s", parquet(frame[2500:]))
+    assert (model.rows, model.files_read) == (3000, 1)
+    assert expected.gap(model) <= 1e-6
+
+
 def test_jobs_of_a_spec_take_the_options_and_run_again_when_those_change(night, frame, expected):
     data = {"data": saved(night.folder, german(frame)), "na": "-999"}
     fit = data | {"formula": FORMULA, "family": "poisson", "out": "m"}
