@@ -1,9 +1,10 @@
-"""Estimators for scikit-learn, on arrays of numbers."""
+"""Estimators for scikit-learn, on dense or sparse matrices of numbers."""
 
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
@@ -12,6 +13,7 @@ from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.problem import NoModel
 from fitonce.storage.errors import InputError
+from fitonce.storage.table import as_table
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -21,30 +23,39 @@ try:
 except ImportError as error:
     raise ImportError("fitonce's estimators need scikit-learn 1.6 or later: pip install scikit-learn") from error
 
-_FLOATS = [np.float64, np.float32]
+_INPUT: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_DENSE_VALUES = 1 << 22  # Of a sparse matrix, at a time, for a model that was fitted to a dense one.
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
+    _is_sparse = False  # Whether the first rows were.
     _kept: Kept | None = None
     _waiting: tuple[pa.Table, ...] = ()  # Batches that have no model on their own, as with one class alone.
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _own_options(self) -> dict[str, Any]:
         return {}
 
     def _forget(self) -> None:
-        for name in ("model_", "classes_", "_kept", "_waiting", "_settings"):
+        for name in ("model_", "classes_", "_kept", "_waiting", "_settings", "_is_sparse"):
             self.__dict__.pop(name, None)
 
-    def _learn(self, x: Floats, y: Floats, sample_weight: Any, is_partial: bool) -> Self:
+    def _learn(self, x: Any, y: Floats, sample_weight: Any, is_partial: bool) -> Self:
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
         weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
         if weight.shape != y.shape:
             raise InputError(f"sample_weight has the shape {weight.shape}, and y has {y.shape}.")
-        table = pa.table(_columns(x) | {"y": np.asarray(y, np.float64), "weight": weight})
+        if not self.__dict__.setdefault("_is_sparse", sparse.issparse(x)) and sparse.issparse(x):
+            raise InputError("The rows so far were dense, and these are sparse. Give the first as a sparse matrix too.")
+        table = as_table(self._columns(x) | {"y": np.asarray(y, np.float64), "weight": weight})
         table = pa.concat_tables([*self._waiting, table], promote_options="permissive")
         if self.__dict__.setdefault("_settings", given := self.get_params()) != given:
             raise InputError(
@@ -69,9 +80,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self._kept, self._waiting = update.kept, ()
         return self
 
-    def _features(self, x: Any) -> Floats:
+    def _columns(self, x: Any) -> dict[str, Any]:
+        if self._is_sparse:
+            return {"X": sparse.csr_array(x)}
+        dense = x.toarray() if sparse.issparse(x) else x
+        return {f"x{position}": np.ascontiguousarray(column) for position, column in enumerate(dense.T)}
+
+    def _features(self, x: Any) -> Any:
         check_is_fitted(self)
-        return np.asarray(validate_data(self, x, reset=False, dtype=_FLOATS))
+        return validate_data(self, x, reset=False, **_INPUT)
+
+    def _means(self, x: Any) -> Floats:
+        """A column of a sparse matrix that the fit never saw filled adds nothing."""
+        x = self._features(x)
+        rows = max(1, _DENSE_VALUES // x.shape[1]) if sparse.issparse(x) and not self._is_sparse else x.shape[0]
+        parts = (self._columns(x[start : start + rows]) for start in range(0, x.shape[0], rows))
+        return np.concatenate([self.model_.predict(part, unseen="reference") for part in parts])
 
     @property
     def _values(self) -> Floats:
@@ -80,7 +104,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         values = np.nan_to_num(np.array(list(self.model_.coefficients.values()), float)).reshape(
             self.model_.layout.width, -1
         )
-        return np.pad(values, ((0, 0), (int(not self.model_.layout.formula.has_intercept), 0)))
+        values = np.pad(values, ((0, 0), (int(not self.model_.layout.formula.has_intercept), 0)))
+        if not self._is_sparse:
+            return values
+        names = list(self.model_.coefficients)
+        keys = [int(name.rpartition("[")[2][:-1]) for name in names[len(names) - values.shape[1] + 1 :]]
+        spread = np.zeros((len(values), 1 + self.n_features_in_))
+        spread[:, [0, *(key + 1 for key in keys)]] = values
+        return spread
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -107,18 +138,17 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._forget()
-        x, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
+        x, y = validate_data(self, X, y, **_INPUT, y_numeric=True)
         return self._learn(x, y, sample_weight, is_partial=False)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Afterwards the model is that of all rows so far."""
         is_first = not (self._kept or self._waiting)
-        x, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, reset=is_first)
+        x, y = validate_data(self, X, y, **_INPUT, y_numeric=True, reset=is_first)
         return self._learn(x, y, sample_weight, is_partial=True)
 
     def predict(self, X: Any) -> Floats:
-        x = self._features(X)
-        return self.model_.predict(_columns(x))
+        return self._means(X)
 
     @property
     def coef_(self) -> Floats:
@@ -149,14 +179,14 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._forget()
-        x, y = validate_data(self, X, y, dtype=_FLOATS)
+        x, y = validate_data(self, X, y, **_INPUT)
         return self._learn(x, self._codes(y, y), sample_weight, is_partial=False)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Afterwards the model is that of all rows so far, once they hold two classes. The first call names all."""
         if (is_first := not hasattr(self, "classes_")) and classes is None:
             raise InputError("The first call of partial_fit must name all classes.")
-        x, y = validate_data(self, X, y, dtype=_FLOATS, reset=is_first)
+        x, y = validate_data(self, X, y, **_INPUT, reset=is_first)
         return self._learn(x, self._codes(y, classes), sample_weight, is_partial=True)
 
     def decision_function(self, X: Any) -> Floats:
@@ -164,8 +194,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return np.asarray(scores[:, 0] if len(self.classes_) == 2 else scores)
 
     def predict_proba(self, X: Any) -> Floats:
-        x = self._features(X)
-        chances = self.model_.predict(_columns(x))
+        chances = self._means(X)
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Any:
@@ -199,7 +228,3 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise InputError(f"The classes must stay those of the first call: {getattr(self, 'classes_', named)}.")
         self.classes_: Any = named
         return np.asarray(np.searchsorted(named, y))
-
-
-def _columns(x: Floats) -> dict[str, Floats]:
-    return {f"x{position}": np.ascontiguousarray(column) for position, column in enumerate(x.T)}

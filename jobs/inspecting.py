@@ -130,14 +130,19 @@ def _facts(source: Source, name: str, chunks: Sequence[Chunk], found: Survey, nu
 def _needs(source: Source, formula: str, options: Options, columns: dict[str, ColumnFacts]) -> FitFacts:
     job, budget = Job(source.name, formula, options, lambda _: source), budget_of(options)
     width, forecast = job.problem.cost.family.width, forecast_columns(job.problem.formula, source)
-    seen, likely, sizes = width * forecast.seen, width * forecast.likely, job.own_sizes
+    seen = width * forecast.seen
+    if job.may_widen and not job.is_wide:
+        room, lanes = Room(budget, job.own_sizes.footprint), job.own_sizes.cuts.lanes
+        job = job.widened() if seen > min(job.most_full, room.most_columns(1, lanes)) else job
+    likely, sizes = width * (forecast.likely_if_wide if job.is_wide else forecast.likely), job.own_sizes
+    likely = int(min(likely, job.most_full)) if job.may_widen and not job.is_wide else likely
     room, lanes = Room(budget, sizes.footprint), sizes.cuts.lanes
     threads, used = room.tasks_at_once(lanes, likely), set(used_columns(job.problem.formula.factors))
     return FitFacts(
         formula=formula,
         coefficients=seen,
         likely_coefficients=likely,
-        is_wide=False,
+        is_wide=job.is_wide,
         keep_rows=sizes.keep_rows,
         threads=threads,
         memory=room.needed(threads, lanes, likely),

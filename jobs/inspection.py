@@ -113,7 +113,9 @@ class Inspection:
         if not (fit := self.fit):
             return []
         more = f", and room for {fit.likely_coefficients:,}" * (fit.likely_coefficients > fit.coefficients)
-        model = f"{fit.formula}: about {fit.coefficients:,} coefficients{more}.{' It is wide.' * fit.is_wide}"
+        model = (
+            f"{fit.formula}: about {fit.coefficients:,} coefficients in the sample{more}.{' It is wide.' * fit.is_wide}"
+        )
         least = f", or {format_size(fit.least_memory)} on one" * (fit.least_memory < fit.memory)
         verdict = f"That {'fits' if fit.fits else 'does not fit'} in {format_size(fit.budget)}."
         return [("Model", model), ("Memory", f"{format_size(fit.memory)} on {fit.threads} thread(s){least}. {verdict}")]

@@ -62,3 +62,10 @@ def test_the_memory_that_it_names_is_what_the_fit_asks_for(run, parquet):
     assert not fitonce.inspect(data, "y ~ x + z", **options, memory="200MiB").fit.fits
     assert "need its formula" in run("inspect", data, "--memory", "1GiB")[2]
     assert "Did you mean 'x'" in run("inspect", data, "y ~ X")[2]
+
+
+def test_a_model_of_many_levels_is_projected_as_wide():
+    table = {"y": np.arange(16_000) % 2, "id": np.arange(16_000).astype(str)}
+    wide, full = (fitonce.inspect(table, "y ~ id", l2=1, memory="1GiB", curvature=c).fit for c in ("auto", "full"))
+    assert (wide.is_wide, wide.fits, full.is_wide, full.fits) == (True, True, False, False)
+    assert wide.coefficients <= 16_001 <= wide.likely_coefficients
