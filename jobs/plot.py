@@ -5,13 +5,15 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from fitonce.pipeline.charts import BLUE, ORANGE, styled
 from fitonce.pipeline.record import USABLE_GAP
 from fitonce.storage.errors import printable
 from fitonce.storage.pictures import write_picture
 
 _FLOOR = 1e-10  # Gaps below this are drawn at it.
-_STYLES = {"online": ("#0b6fb8", "o"), "batch": ("#d95f02", "s")}
+_STYLES = {"online": (BLUE, "o"), "batch": (ORANGE, "s")}
 
 
 def draw_traces(
@@ -20,10 +22,8 @@ def draw_traces(
     formula: str,
     path: str | os.PathLike[str],
 ) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(8, 5), layout="constrained")
-    axes = figure.subplots()
+    axes = styled(figure.subplots())
     for solver, trace in traces.items():
         seconds, gaps = np.array(trace).T
         colour, marker = _STYLES[solver]
@@ -43,7 +43,5 @@ def draw_traces(
         textwrap.shorten(printable(formula), 100, placeholder=" …"), fontsize=9, color="0.3", parse_math=False
     )
     figure.suptitle("Distance from the exact fit, as each solver runs")
-    axes.grid(color="0.92")
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     write_picture(figure, path)

@@ -94,7 +94,7 @@ class Update:
             result, knowledge = _result(self._earlier, self._began), self._earlier[0]
             knowledge = replace(knowledge, files=self._seen, half_life=self._half_life)
         elif result.model.partial or not result.learner:
-            return _warned(result.model, ["The state was not written, since the fit is partial."])
+            return result.model.warned(["The state was not written, since the fit is partial."])
         else:
             self._check_files(may_grow=True)
             model, before = result.model, knowledge.curve if knowledge else []
@@ -251,8 +251,4 @@ def _with_files(model: Model, inventory: Inventory) -> Model:
     counted = replace(
         model, files_read=len(inventory.new), files_skipped=len(inventory.old), changed_files=inventory.changed
     )
-    return _warned(counted, warnings)
-
-
-def _warned(model: Model, warnings: list[str]) -> Model:
-    return replace(model, warnings=[*model.warnings, *warnings])
+    return counted.warned(warnings)

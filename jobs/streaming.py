@@ -48,4 +48,4 @@ def with_ending(model: Model, source: StreamSource) -> Model:
     }
     if source.ending not in notes:
         return model
-    return replace(model, warnings=[*model.warnings, notes[source.ending]], partial=source.ending == "cut")
+    return replace(model.warned([notes[source.ending]]), partial=source.ending == "cut")

@@ -94,6 +94,10 @@ class Model(Record):
         columns = self._tests.columns(level, bool(self.ratio_name))
         return pd.DataFrame(columns, pd.Index(self.estimate.names, name="coefficient"))
 
+    def warned(self, warnings: list[str]) -> "Model":
+        """The same, with these further warnings."""
+        return replace(self, warnings=[*self.warnings, *warnings])
+
     def summary(self, level: float = 0.95, *, ratios: bool = False, wald: bool = False) -> Summary:
         """The coefficient table, as the `fit` command prints it."""
         view = View(level, self._require_ratios() if ratios else None, self.wald_tests() if wald else None)

@@ -23,7 +23,8 @@ from fitonce.pipeline.tally import Tally
 from fitonce.storage.errors import abridge
 
 _MENDS = {
-    "online": " Allow more --passes, raise --keep-rows, or use --solver batch.",
+    "online": " Allow more --passes, raise --keep-rows, or use --solver batch. If the data is sorted, "
+    "`fitonce convert --shuffle` helps.",
     "stream": " Raise --keep-rows, or send the rows in a random order.",
     "stochastic": " One example at a time needs many rows in a random order; --solver online does not.",
     "state": " Fit the state anew with a larger --keep-rows.",

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fitonce.cluster.errors import ClusterError, Exhausted, Halted
@@ -185,7 +185,7 @@ class Work(Observer):
     def _deliver_model(self, member: Planned, model: Model) -> None:
         if member.job and not member.update and self._has_changed(member):
             changed = f"The files of {member.job.source.name} changed during the fit. Run it again."
-            model = replace(model, warnings=[*model.warnings, changed])
+            model = model.warned([changed])
         if member.spec.plot:
             model.plot(member.spec.plot)
         self._deliver(member, model, model)

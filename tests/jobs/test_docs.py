@@ -47,6 +47,14 @@ def test_coming_from_other_tools(run):
     assert names["classifier"].coef_[0] == pytest.approx(expected.coefficients[1:].to_numpy(), rel=1e-3)
 
 
+@pytest.mark.thorough
+def test_inspecting_and_converting(run):
+    Path("jobs").symlink_to(ROOT / "jobs")
+    names = follow("data.md", run)
+    assert names["found"].sorted_columns == []
+    assert names["done"].rows == len(pd.read_parquet("jobs/data/flights.parquet"))
+
+
 def test_updating_and_merging(run, parquet):
     frame = make_table("poisson")
     for name, rows in {"days/1": frame, "north/1": frame[:2000], "south/1": frame[2000:]}.items():
