@@ -1,5 +1,6 @@
 """What `inspect` found, as text and as JSON."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -87,7 +88,7 @@ class Inspection:
         return [*lines, ("Sample", f"{read if self.rows else f'the first {read}'} were read{thinned}")]
 
     def _line(self, name: str, column: ColumnFacts) -> tuple[str, str, str, str, str]:
-        dtype = printable(column.type or "unreadable")
+        dtype = printable(re.sub(r"dictionary<values=(\w+), [^>]*>", r"categories of \1", column.type or "unreadable"))
         dtype = dtype if len(dtype) <= _TYPE_LETTERS else dtype[: _TYPE_LETTERS - 1] + "…"
         if column.missing:
             share = column.missing / (self.rows or self.rows_read)
