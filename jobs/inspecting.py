@@ -21,6 +21,7 @@ from fitonce.storage.parquet import ParquetSource
 from fitonce.storage.source import Chunk, Source, kind_of
 from fitonce.storage.stream import StreamSource
 from fitonce.storage.survey import Survey, is_missing, survey
+from fitonce.storage.text.source import TextSource
 
 _HUGE_CHUNK_ROWS = 1 << 21
 
@@ -70,6 +71,8 @@ def inspect(data: object, formula: str | None = None, **options: Any) -> Inspect
 
 
 def _format_name(source: Source) -> str:
+    if isinstance(source, TextSource):
+        return source.format_name
     name = type(source).__name__.removesuffix("Source")
     return {"Partitioned": "Dask"}.get(name, name if name in ("Parquet", "Zarr") else name.lower())
 
@@ -112,7 +115,8 @@ def _readable(source: Source) -> tuple[Sequence[Chunk], Survey, dict[str, str]]:
 
 def _facts(source: Source, name: str, chunks: Sequence[Chunk], found: Survey, nulls: int | None) -> ColumnFacts:
     """`nulls` is what the metadata counts, which says nothing of NaN."""
-    dtype, values = source.dtype(name), found.sample[name].combine_chunks()
+    values = found.sample[name].combine_chunks()
+    dtype = values.type if isinstance(source, TextSource) else source.dtype(name)  # That would parse all of a text.
     scale = sum(chunk.rows for chunk in chunks) / found.rows_read
     missing = (scale * found.nulls[name] if nulls is None else nulls) + scale * found.not_numbers[name]
     is_whole = scale == 1 and not isinstance(source, StreamSource)

@@ -33,6 +33,7 @@ from fitonce.storage.formats import knowing_text, open_source
 from fitonce.storage.order import shuffled
 from fitonce.storage.source import Chunk, Source
 from fitonce.storage.stream import StreamChunk
+from fitonce.storage.text.source import TextSource
 
 
 class Job:
@@ -51,12 +52,14 @@ class Job:
         text = text_columns(earlier.layout) if earlier else like.text_columns
         self.source = source = opener(knowing_text(data, text))
         streaming.limit(source, options)
+        self._budget = budget = budget_of(options)
+        if isinstance(source, TextSource) and budget.has_own_threads:
+            source.threads = budget.threads
         if isinstance(formula, Knowledge):
             self.problem, self.objective = problem_on(source, formula.formula, formula.objective), formula.objective
         else:
             self.problem, self.objective = pose(source, formula, options, like)
         self.options, self.earlier, self.keeps_state = options, earlier, bool(options.state or earlier)
-        self._budget = budget_of(options)
 
     def varied(self, **options: Any) -> "Job":
         """For `solve` with other options of the solver. The data, the model and the budget stay."""

@@ -67,7 +67,8 @@ def dialect_of(head: bytes, file: str, options: TextOptions) -> Dialect:
     records = tables.get(delimiter) or _records(head, start, delimiter)
     if not options.delimiter and _width(records) == 1:
         spaced = _records(head, start, " ")
-        is_spaced = len({len(record.cells) for record in spaced[1:]}) == 1 and _numeric_columns(spaced)
+        is_even = len({len(record.cells) for record in spaced[1:]}) == 1
+        is_spaced = is_even and all(all(record.cells[:-1]) for record in spaced[1:]) and _numeric_columns(spaced)
         delimiter, records = (" ", spaced) if is_spaced and _width(spaced) > 1 else (delimiter, records)
     if not records:
         raise InputError(f"{file} holds no rows.")

@@ -82,10 +82,12 @@ class Format(Protocol):
     def parser(self, grammar: Grammar, columns: Sequence[str]) -> Parser: ...
 
 
-def rows_of(blocks: Iterator[bytes], grammar: Grammar, file: str, footer: int | None, before: int) -> Iterator[Piece]:
+def rows_of(
+    blocks: Iterator[bytes], grammar: Grammar, file: str, footer: int | None, before: int, threads: int = 1
+) -> Iterator[Piece]:
     """The pieces of a file, without the rows of its footer. If nothing was said of one, it must seem to have none."""
     held, last = deque[Piece](), deque[Piece](maxlen=2)
-    for newest in pieces(blocks, grammar.syntax, grammar.start, file, before):
+    for newest in pieces(blocks, grammar.syntax, grammar.start, file, before, threads):
         held.append(newest)
         last.append(newest)
         while held and sum(piece.rows for piece in held) - held[0].rows >= (footer or 0):

@@ -1,10 +1,11 @@
 """Finding the records of a text without parsing them, and cutting it into pieces of whole records."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from fitonce.storage.limits import LINE_BYTES
 
 Offsets = NDArray[np.intp]
 
-_LEAST_PIECE_BYTES = 1 << 13
+_LEAST_PIECE_BYTES = 1 << 16
 _GROWTH = 64  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
 _FREED_BYTES = 8 << 20
+_MOST_HELPERS = 3  # More would wait for the thread that reads.
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
@@ -67,9 +69,9 @@ class Syntax:
             is_outside = self._is_outside(block, ends, is_last)
             ends, lines = ends[is_outside], lines[is_outside]
         starts, is_row = _from_zero(ends)[:-1], np.ones(len(ends), bool)
-        may_be_gap = self._is_filler[codes[starts]] & self._is_filler[codes[np.minimum(starts + 1, ends - 1)]]
-        if self.comment:
-            may_be_gap |= codes[starts] == self.comment[0]
+        may_be_gap = self._is_filler.take(codes.take(starts))
+        if may_be_gap.any() and not self.comment:  # Many rows begin with a quote.
+            may_be_gap &= self._is_filler.take(codes.take(np.minimum(starts + 1, ends - 1)))
         if may_be_gap.any():
             suspects = _as_array(block, ends).filter(may_be_gap)
             is_row[may_be_gap] = ~np.asarray(pc.match_substring_regex(suspects, self._gap))
@@ -101,10 +103,11 @@ class Syntax:
         quotes = np.flatnonzero(codes == _QUOTE)
         is_edge = np.zeros(256, bool)
         is_edge[list(self.delimiter + b'\r\n"')] = True
-        openings = quotes[::2]
-        if is_edge[codes[openings[openings > 0] - 1]].all():
+        openings, closings = quotes[::2], quotes[1::2]
+        if is_edge[codes[openings[openings > 0] - 1]].all():  # Then quotes open and close by turns.
             is_outside: NDArray[np.bool_] = np.searchsorted(quotes, ends) % 2 == 0
-            if is_outside.all():
+            is_closed = len(quotes) % 2 == 0 or not is_last
+            if is_outside.all() or (is_closed and is_edge[codes[closings[closings < len(codes) - 1] + 1]].all()):
                 return is_outside
         field = rb'(?<![^%s\r\n])"(?:[^"]++|"")*+(?:"|\Z())' % re.escape(self.delimiter)
         is_outside, is_edge[ord(" ")] = np.ones(len(ends), bool), True
@@ -132,14 +135,16 @@ def line_ends(block: bytes, is_last: bool = True) -> Offsets:
     return np.r_[ends, len(block)] if is_last and block and block[-1] != _LF else ends
 
 
-def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, before: int = 0) -> Iterator[Piece]:
+def pieces(
+    blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, before: int = 0, threads: int = 1
+) -> Iterator[Piece]:
     """Of a text from `start` on, if they hold rows. They grow with the text, of which `before` bytes came earlier."""
     np.empty(_FREED_BYTES, np.uint8)  # Once it has freed this much, glibc reuses smaller blocks without page faults.
-    rest, (offset, line), skipped = b"", start, start.offset
-    for block in chain(filter(None, blocks), [b""]):
-        text, skipped = rest + block[skipped:], max(0, skipped - len(block))
+    rest, (offset, line) = b"", start
+    for more, is_last, scanned in _scanned_ahead(_whole_lines(blocks, start.offset), syntax, threads):
+        text = rest + more
         try:
-            ends, lines, is_row = syntax.records(text, is_last=not block)
+            ends, lines, is_row = scanned.result() if scanned and not rest else syntax.records(text, is_last)
         except Misquoted as fault:
             raise _misquoted(line + len(line_ends(text[: fault.args[0] + 1], is_last=False)), file) from None
         LINE_BYTES.check(int(ends[0]) if len(ends) else len(text), f"Line {line:,} of {file}")
@@ -152,6 +157,33 @@ def pieces(blocks: Iterator[bytes], syntax: Syntax, start: Start, file: str, bef
                 yield Piece(part, offset + int(ends[first]), line + int(lines[first]), rows, bool(rows < last - first))
             first = int(last)
         rest, offset, line = text[ends[-1] :], offset + int(ends[-1]), line + int(lines[-1])
+
+
+def _whole_lines(blocks: Iterator[bytes], skipped: int) -> Iterator[tuple[bytes, bool]]:
+    """The text again, cut after an LF wherever a block has one, and whether each part is the last."""
+    rest = b""
+    for block in blocks:
+        block, skipped = block[skipped:], max(0, skipped - len(block))
+        cut = block.rfind(b"\n") + 1 or len(block)
+        yield b"".join([rest, memoryview(block)[:cut]]), False
+        rest = block[cut:]
+    yield rest, True
+
+
+def _scanned_ahead(
+    parts: Iterator[tuple[bytes, bool]], syntax: Syntax, threads: int
+) -> Iterator[tuple[bytes, bool, Future[Records] | None]]:
+    """While one thread reads, the others find each part's records, which hold unless it begins within one."""
+    if not (helpers := min(threads - 1, _MOST_HELPERS)):
+        yield from ((*part, None) for part in parts)
+        return
+    with ThreadPoolExecutor(helpers) as pool:
+        ahead = deque[tuple[bytes, bool, Future[Records]]]()
+        for part in parts:
+            ahead.append((*part, pool.submit(syntax.records, *part)))
+            if len(ahead) > helpers + 1:
+                yield ahead.popleft()
+        yield from ahead
 
 
 def joined(lines: pa.Array) -> bytes:

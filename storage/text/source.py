@@ -96,6 +96,7 @@ class TextSource:
         self._options = options = location.text or TextOptions()
         with reading(self.name):
             stamps, outer = data_files(location), outer_keys(location)
+        self.threads = 1  # That may count the lines. Set it before asking for types or chunks.
         self._members: list[_Member] = []
         self._names, spool, form = Schemas(), Spool(), None
         for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True):
@@ -130,12 +131,8 @@ class TextSource:
         return f"{files} {self._options.given}" if self._options.given else files
 
     def kind(self, column: str) -> Kind:
-        return kind_of(self.likely_dtype(column))
-
-    def likely_dtype(self, column: str) -> pa.DataType:
-        """By a sample."""
         of_key = self._names.column(column).dtype
-        return self._format.likely_type(column) if pa.types.is_null(of_key) else of_key
+        return kind_of(self._format.likely_type(column) if pa.types.is_null(of_key) else of_key)
 
     def dtype(self, column: str) -> pa.DataType:
         """To be sure that numbers are whole, this parses all such columns. Later chunks keep to its answer."""
@@ -168,7 +165,8 @@ class TextSource:
         """The pieces of each file."""
         indices, before = [], 0
         for member in self._members:
-            found = rows_of(member.file.blocks(), member.grammar, member.file.path, self._options.footer, before)
+            file, footer = member.file, self._options.footer
+            found = rows_of(file.blocks(), member.grammar, file.path, footer, before, self.threads)
             index = np.fromiter(((each.offset, len(each.text), *each[2:]) for each in found), _PIECE)
             before += int(index["size"].sum())
             indices.append(index)

@@ -122,6 +122,8 @@ def test_predictions_and_conversions_keep_every_row_and_no_text_becomes_a_formul
     assert written.prediction[:-1].to_numpy() == pytest.approx(model.predict(frame))
     assert written.city[:-1].tolist() == frame.city.replace("=Rome", "'=Rome").tolist()
     assert json.loads(run("evaluate", "m", path, "--na", "-999", "--json")[1])["rows"] == 3000
+    found = json.loads(run("inspect", path, "--na", "-999", "--json")[1])
+    assert (found["format"], found["rows"], found["columns"]["x"]["missing"]) == ("CSV", 3001, 1)
     assert run("convert", path, "t.parquet", "--text", "junk", "--footer", 1)[0] == 0
     pd.testing.assert_frame_equal(pd.read_parquet("t.parquet"), frame, check_exact=True)
 

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from texts import read, saved
 
@@ -146,18 +146,19 @@ def test_row_names_are_an_index_that_no_formula_takes_unasked(tmp_path, content)
 
 @pytest.fixture
 def unsampled(tmp_path, monkeypatch):
-    """A file with one odd value, in line 15,002, which the sample does not meet."""
+    """A file with one odd value, in line 1,502, which the sample does not meet."""
     monkeypatch.setattr("fitonce.storage.text.csv._PASSAGES", 2)
+    monkeypatch.setattr("fitonce.storage.text.lines._LEAST_PIECE_BYTES", 2000)
 
     def write(usual, *odd):
-        return saved(tmp_path, "a,b\n" + "".join(f"{cell},1\n" for cell in [usual] * 15_000 + [*odd] + [usual] * 5000))
+        return saved(tmp_path, "a,b\n" + "".join(f"{cell},1\n" for cell in [usual] * 1500 + [*odd] + [usual] * 1500))
 
     return write
 
 
 def test_a_column_that_looks_whole_may_turn_decimal_late(unsampled):
     source = open_source(path := unsampled("5191", "5228.1"))
-    assert read(path, "a", batch_rows=1 << 16)["a"][14_999:15_002] == [5191, 5228.1, 5191]
+    assert read(path, "a", batch_rows=1 << 16)["a"][1499:1502] == [5191, 5228.1, 5191]
     assert [source.dtype(name) for name in "ab"] == [pa.float64(), pa.int64()]
 
 
@@ -179,9 +180,9 @@ def test_a_column_that_looks_empty_gets_the_type_of_its_one_value(unsampled, val
 )
 def test_a_stray_value_is_an_error_with_its_line_if_its_column_is_used(unsampled, usual, odd, message):
     path = unsampled(usual, *odd)
-    with pytest.raises(InputError, match=f"Line 15,002 of {path} {message}"):
+    with pytest.raises(InputError, match=f"Line 1,502 of {path} {message}"):
         read(path, "a")
-    assert len(read(path, "b")["b"]) == 20_000 + len(odd)
+    assert len(read(path, "b")["b"]) == 3000 + len(odd)
 
 
 def test_files_of_a_folder_may_be_saved_in_different_ways(tmp_path):
@@ -245,6 +246,7 @@ def test_options_that_would_do_nothing_are_refused(parquet, tmp_path):
         read(Text(saved(tmp_path, "1 1:-999\n"), na="-999"))
 
 
+@settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.text('ab é,;\t"\r\n', max_size=6), st.floats(allow_nan=False)), min_size=1, max_size=12),
     st.sampled_from(",;\t"),

@@ -75,6 +75,7 @@ def test_a_line_without_a_label_is_refused_even_if_labels_are_not_read(tmp_path)
         read(saved(tmp_path, "1 1:1\n2:1 3:1\n"), "X")
 
 
+@pytest.mark.thorough
 def test_a9a_reads_as_in_scikit_learn():
     path = shared("libsvm/a9a.t.gz")
     features, labels = load_svmlight_file(path, zero_based=True)

@@ -21,17 +21,17 @@ CONTENT = ("n,note\n" + "".join(f'{n},"one\ntwo"\n\n' if n % 7 else f"{n},three\
 def test_chunks_can_be_read_in_any_order_and_by_another_process(tmp_path, pack):
     chunks = open_source(path := saved(tmp_path, pack(CONTENT))).chunks(["n"])
     meter = Meter()
-    assert len(chunks) > 30
+    assert len(chunks) > 4
     assert len(pickle.dumps(chunks[-1])) < 2000
     assert sum(chunk.rows for chunk in chunks) == ROWS
     for chunk in reversed(pickle.loads(pickle.dumps(chunks))):
-        for batch in chunk.read(300, meter):
+        for batch in chunk.read(1500, meter):
             assert batch.columns["n"].to_pylist() == list(range(batch.first_row, batch.first_row + batch.rows))
     assert meter.bytes_read == pytest.approx(path.stat().st_size, rel=0.001)
 
 
 def test_a_footer_may_span_pieces(tmp_path):
-    assert read(Text(saved(tmp_path, b"n\n" + b"100000000000\n" * 2000), footer=1000)) == {"n": [10**11] * 1000}
+    assert read(Text(saved(tmp_path, b"n\n" + (b"1" + b" " * 99 + b"\n") * 2000), footer=1000)) == {"n": [1] * 1000}
 
 
 def test_a_file_that_is_not_local_is_read_too():
