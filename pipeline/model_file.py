@@ -63,7 +63,8 @@ def _write(
         "record": asdict(record) | {key: None for key in _MAY_BE_NAN if not np.isfinite(getattr(record, key))},
         "formula": formula_json.to_json(layout.formula),
     }
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    method = zipfile.ZIP_STORED if isinstance(layout, WideLayout) else zipfile.ZIP_DEFLATED  # That would take seconds.
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w", method, compresslevel=1) as archive:
         archive.writestr("model.json", json.dumps(document | more, allow_nan=False))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

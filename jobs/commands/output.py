@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,8 @@ from fitonce.storage.pictures import picture_format
 
 if TYPE_CHECKING:
     from fitonce.pipeline.model import Model
+
+_PIECES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,20 @@ def deliver(writes: Sequence[Callable[[], None]], content: Callable[[], object],
         for write in writes:
             write()
     finally:
-        is_text = isinstance(shown := content(), str)
-        click.echo(shown if is_text else json.dumps(shown, indent=2, allow_nan=False))
+        if is_text := isinstance(shown := content(), str):
+            click.echo(shown)
+        else:
+            _print_json(shown)
     if not (is_text and sys.stdout.isatty()):  # Else the user has just seen them, under the table.
         warn(warnings)
+
+
+def _print_json(content: object) -> None:
+    """A part at a time, since a wide model's whole text would double the memory."""
+    pieces = json.JSONEncoder(indent=2, allow_nan=False).iterencode(content)
+    while text := "".join(islice(pieces, _PIECES)):
+        click.echo(text, nl=False)
+    click.echo()
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fitonce.pipeline import model_file
+from fitonce.pipeline.allocator import release_heaps
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.estimate import Estimate
 from fitonce.pipeline.model import Model
@@ -102,9 +103,13 @@ class WideModel(Model):
 
     @cached_property
     def _all(self) -> tuple[list[str], Floats]:
+        release_heaps()  # The names of millions take about what their fit did.
         names, columns = named_columns(self.layout)
         values = _uncentred(self.layout, self.theta)[columns].T.ravel()
-        return with_classes(names, self.layout.classes).to_pylist(), values
+        listed = with_classes(names, self.layout.classes).to_numpy(zero_copy_only=False).tolist()
+        del names
+        release_heaps()
+        return listed, values
 
     def _terms(self) -> Table:
         """The widest categorical ones."""

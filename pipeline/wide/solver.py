@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fitonce.pipeline.allocator import trim_heaps
+from fitonce.pipeline.allocator import release_heaps
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.design import Rows
 from fitonce.pipeline.fit import Fit
@@ -148,11 +148,9 @@ class WideSolver:
                 state.taken += 1
                 if parcel.rows is not None:
                     state.note_targets(parcel.rows.target)
-                if learner.summed_rows > summed:
-                    trim_heaps(learner.layout.size // 1000)
-                    if (ahead := learner.tally.ahead)[1]:
-                        extend_curve(state.curve, learner.summed_rows, ahead[0] / ahead[1])
-                        observer.validated(state.curve[-1][1])
+                if learner.summed_rows > summed and (ahead := learner.tally.ahead)[1]:
+                    extend_curve(state.curve, learner.summed_rows, ahead[0] / ahead[1])
+                    observer.validated(state.curve[-1][1])
             if rows == task.rows:
                 state.cursor.advance(task)
                 state.taken = 0
@@ -180,6 +178,7 @@ class WideSolver:
         reason = "" if state.sweep else self._reason().strip()
         if not state.sweep:
             learner.absorb_kept()
+            release_heaps()
             share = 0.0 if state.descent else min(_SAMPLE_ROWS, learner.keep_rows) / learner.tally.rows
             state.sweep = Sweep(state.descent.trial if state.descent else state.answer.theta, share=share)
             state.passes += 1
@@ -193,7 +192,6 @@ class WideSolver:
             raise changed(self._fit.problem.name)
         self._step(state.sweep)
         state.sweep = None
-        trim_heaps(layout.size // 1000)
 
     def _step(self, sweep: Sweep) -> None:
         """The answer is a step ahead of the last point that was checked, unless that was no lower."""
