@@ -15,6 +15,7 @@ from fitonce.storage.text.numbers import Mask, Numerals, matches
 
 _FEW_WORDS = 5  # A sample of no more may have met just a numeric column's words for missing values.
 _MANY_NUMBERS = 20
+_LONG = r"^-?\d{17}\d*$"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d(?:$|[ T]\d\d)"
 _OTHER_DATE = r"^(?:\d{4}/\d\d?/\d\d?|\d\d?(?:/\d\d?/\d\d|[-/.]\d\d?[-/.]\d{4}|[- ][A-Za-z]{3}[- ]\d\d))"
 _DAYS = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
@@ -133,6 +134,8 @@ def type_of(sample: pa.Array, mark: str | None, date_format: str | None) -> Colu
     """That of most of a column's values, or of most of its different ones. The others will then be refused."""
     if not len(sample):
         return Unknown(mark, date_format)
+    if mark == "." and not date_format and (plain := _plain_numbers(sample)):
+        return plain
     counted = pc.value_counts(sample)
     texts, counts = counted.field("values"), counted.field("counts").to_numpy()
 
@@ -142,7 +145,7 @@ def type_of(sample: pa.Array, mark: str | None, date_format: str | None) -> Colu
     if date_format and prevails(~np.isnat(_moments(texts, date_format))):
         return _dates(texts, [date_format])
     numerals = Numerals(texts)
-    if prevails(numerals.is_number) and not prevails(matches(texts, r"^\d{20}\d*$")):  # Those are ids, and too long.
+    if prevails(numerals.is_number) and not (prevails(is_long := matches(texts, _LONG)) and _overflow(texts, is_long)):
         return _numbers(texts.filter(numerals.is_number), numerals, mark)
     if _is_truth(texts).all():
         return Truths()
@@ -155,6 +158,21 @@ def type_of(sample: pa.Array, mark: str | None, date_format: str | None) -> Colu
         if suited := [each for each in patterns if not np.isnat(_moments(texts.filter(is_date)[:20], each)).all()]:
             return _dates(texts, suited)
     return Words(is_doubted=len(texts) <= _FEW_WORDS)
+
+
+def _plain_numbers(texts: pa.Array) -> Numbers | None:
+    """The usual case, told quickly. Whole numbers that Arrow takes only as floats need a closer look."""
+    with suppress(pa.ArrowInvalid):
+        if pc.any(pc.match_substring(texts, ".")).as_py():
+            return Numbers(texts.cast(pa.float64()).type, True, ".")
+        texts.cast(pa.float64())  # Unlike the next cast, it refuses hexadecimal codes.
+        return Numbers(texts.cast(pa.int64()).type, True, ".")
+    return None
+
+
+def _overflow(texts: pa.Array, is_long: Mask) -> bool:
+    """Such numbers are ids, whose last digits a float would lose."""
+    return any(not -(2**63) <= int(text[:30]) < 2**63 for text in texts.filter(is_long).to_pylist())
 
 
 def _numbers(texts: pa.Array, numerals: Numerals, mark: str | None) -> Numbers:

@@ -19,7 +19,7 @@ from fitonce.storage.text.options import TextOptions
 _PASSAGES = 32
 _SAMPLE_BYTES = 1 << 20
 _LEAST_ROWS = 4  # Of each passage.
-_MARKED_COLUMNS, _MARKED_VALUES = 200, 200  # So many tell a file's decimal mark.
+_MARKED_COLUMNS, _MARKED_VALUES = 100, 200  # So many tell a file's decimal mark.
 
 Sample = dict[str, dict[str, list[pa.Array]]]  # The values by column, and by the delimiter of their files.
 
@@ -89,8 +89,8 @@ class Csv:
             columns = (self._values(name, delimiter) for name in islice(self._sample, _MARKED_COLUMNS))
             found = (Numerals(values.unique()[:_MARKED_VALUES]) for values in columns if len(values))
             self._marks[delimiter] = {each.mark for each in found if each.mark and each.is_number.mean() > 0.5}
-        marks, values = self._marks[delimiter], self._values(column, delimiter).unique()
-        if marks == {"."} and not matches(values, ",").any():
+        marks, values = self._marks[delimiter], self._values(column, delimiter)
+        if marks == {"."} and (delimiter == "," or not matches(values, ",").any()):
             return "."
         own, shared = Numerals(values).mark, min(marks) if len(marks) == 1 else None
         has_points, has_commas = (matches(values, f"[{mark}]").any() for mark in ".,")
@@ -111,10 +111,17 @@ class Csv:
     @cached_property
     def _sample(self) -> Sample:
         sample: Sample = {}
-        passages = list(islice(self._passages(), _PASSAGES))
+        passages, alike = list(islice(self._passages(), _PASSAGES)), dict[object, tuple[Dialect, list[Passage]]]()
         for dialect, passage in passages:
-            part = passage.first(_SAMPLE_BYTES // len(passages), _LEAST_ROWS)
-            self._add(sample, dialect, part, dialect.names)
+            parts = alike.setdefault((dialect.delimiter, dialect.fields), (dialect, []))[1]
+            parts.append(passage.first(_SAMPLE_BYTES // len(passages), _LEAST_ROWS))
+        for dialect, parts in alike.values():
+            whole = replace(parts[0], text=b"\n".join(part.text for part in parts), has_gaps=True)
+            try:
+                self._add(sample, dialect, whole, dialect.names)
+            except InputError:
+                for part in parts:  # To name the right file and line.
+                    self._add(sample, dialect, part, dialect.names)
         return sample
 
     def _search(self) -> None:

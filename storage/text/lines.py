@@ -19,6 +19,7 @@ from fitonce.storage.limits import LINE_BYTES
 Offsets = NDArray[np.intp]
 
 _LEAST_PIECE_BYTES = 1 << 16
+_LEAST_ROWS = 256  # Each piece costs some time for each column.
 _GROWTH = 64  # A piece is this small a part of the text before it, so that data of any size has enough to shuffle.
 _FREED_BYTES = 8 << 20
 _MOST_HELPERS = 3  # More would wait for the thread that reads.
@@ -151,6 +152,7 @@ def pieces(
         ends, lines, first = _from_zero(ends), _from_zero(lines), 0
         while first < len(is_row):
             size = min(max(_LEAST_PIECE_BYTES, (before + offset + ends[first]) // _GROWTH), syntax.piece_bytes)
+            size = max(size, min(ends[min(first + _LEAST_ROWS, len(is_row))] - ends[first], syntax.piece_bytes))
             last = len(is_row) if ends[-1] - ends[first] < 1.5 * size else np.searchsorted(ends, ends[first] + size)
             if rows := int(np.count_nonzero(is_row[first:last])):
                 part = memoryview(text)[ends[first] : ends[last]]
