@@ -38,7 +38,8 @@ from fitonce.pipeline.wide.curvatures import CURVATURES
 from fitonce.pipeline.wide.descent import Descent
 from fitonce.pipeline.wide.layout import WideLayout
 from fitonce.pipeline.wide.learner import Answer, WideLearner
-from fitonce.pipeline.wide.solver import WideState
+from fitonce.pipeline.wide.state import WideState
+from fitonce.pipeline.wide.suspicions import Order
 from fitonce.pipeline.wide.sweep import Sweep
 from fitonce.pipeline.wide.vocabulary import Vocabulary
 from fitonce.storage.atomic import replacing
@@ -47,7 +48,7 @@ from fitonce.storage.source import Meter
 
 _OF_SOLVERS = (BatchState, Pass, Sums, OnlineState, Member, Learner, Reservoir, Sample, Stepper, Cursor, Solution)
 _OF_ROWS = (Design, ClassDesign, Bags, Rows, Layout, Quadratic, Expected, Tally, Baseline, HeldRows, Meter)
-_WIDE = (WideState, WideLearner, WideLayout, Vocabulary, Answer, Descent, Sweep, *CURVATURES.values())
+_WIDE = (WideState, WideLearner, WideLayout, Vocabulary, Order, Answer, Descent, Sweep, *CURVATURES.values())
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_OF_SOLVERS, *_OF_ROWS, *_WIDE)}
 
 

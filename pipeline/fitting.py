@@ -19,7 +19,8 @@ from fitonce.pipeline.passes import reason_to_go_on
 from fitonce.pipeline.problem import NoModel, Solution
 from fitonce.pipeline.scan import Cursor, Scan, one_blas_thread
 from fitonce.pipeline.wide.learner import Answer, WideLearner
-from fitonce.pipeline.wide.solver import WideSolver, WideState
+from fitonce.pipeline.wide.solver import WideSolver
+from fitonce.pipeline.wide.state import WideState
 from fitonce.pipeline.wide.write_up import write_up_wide
 from fitonce.pipeline.write_up import write_up
 from fitonce.storage.errors import InputError

@@ -91,6 +91,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate | None, Layout,
             wide = WideLayout(formula, centres, [], classes=classes, vocabulary=Vocabulary([unpacked(cells)]))
             soundness.check_layout(wide)
             soundness.require(theta.shape == (wide.size,) and theta.dtype == np.float64, "coefficients")
+            soundness.require(np.isfinite(theta).all() and np.isfinite(centres).all(), "coefficients")
             return record, None, wide, theta
         covariance = bundle.array("covariance.npy")
         layout, theta = _layout_from_json(document["predictor"], formula, classes)

@@ -88,7 +88,9 @@ def check_rows(rows: Rows, layout: Layout) -> None:
     require(getattr(design, "width", 1) == layout.width, "kept rows")
     codes, values = design.codes, design.values
     require(
-        _is_array(codes, (len(codes), *shape), "i") and (not len(values) or _is_array(values, codes.shape)), "codes"
+        _is_array(codes, (len(layout.formula.coded_terms), *shape), "i")
+        and (not len(values) or _is_array(values, codes.shape)),
+        "codes",
     )
     require(not codes.size or 0 <= codes.min() <= codes.max() < layout.columns, "codes")
     if design.bags:

@@ -14,6 +14,7 @@ from fitonce.pipeline.design import Rows
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import overflow
 from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.record import USABLE_GAP
 from fitonce.pipeline.tally import Tally
 from fitonce.pipeline.wide.balance import Balance, centred
 from fitonce.pipeline.wide.block import Block, lengthened
@@ -21,11 +22,13 @@ from fitonce.pipeline.wide.block_fit import BlockFit
 from fitonce.pipeline.wide.curvatures.base import Curvature
 from fitonce.pipeline.wide.curvatures.hybrid import Hybrid, precision
 from fitonce.pipeline.wide.layout import WideLayout
+from fitonce.pipeline.wide.suspicions import Order, offset_column
+from fitonce.storage.errors import InputError
 from fitonce.storage.source import Meter
 
-EXACT_GAP = 1e-8  # As the stand-in judges it, which may be some times too low.
+EXACT_GAP, ROUNDING_GAP = 1e-8, 1e-14  # As the stand-in judges it, which may be far too low.
 _CHANCE_SHARE = 0.2  # Of the decrement that chance gives a block, what may be left. The summary's slope carries it on.
-_ANCHOR_ROWS = 2.5  # For each of a row's entries.
+_ANCHOR = 0.25  # For each of a row's entries.
 _MOST_STEPS = 100
 
 
@@ -51,6 +54,8 @@ class WideLearner:
     summed_rows: int = 0
     null_intercept: Floats = field(default_factory=lambda: np.zeros(0))
     ridge: float = 0.0  # Holds the intercept near that while the pass lasts, as one row would.
+    order: Order = field(default_factory=Order)
+    offset_column: int = 0
 
     @classmethod
     def of(cls, narrow: Learner, curvature: Curvature, keep_rows: int) -> "WideLearner":
@@ -79,6 +84,8 @@ class WideLearner:
             return
         design = replace(rows.design.renumbered(places), centres=np.array(self.layout.centre_on(rows.design.dense)))
         self.kept.append(replace(rows, design=design))
+        self.order.note(rows.target, self.cost.family)
+        self.offset_column = self.offset_column or offset_column(design)
         while sum(map(len, self.kept)) > self.keep_rows:
             self._absorb(*self._fitted(self._oldest(), is_last=False)[:2])
 
@@ -103,6 +110,15 @@ class WideLearner:
             rows, self.kept = Rows.stack(self.kept), []
             self._absorb(*self._fitted(rows, is_last=False)[:2])
 
+    def restart(self, theta: Floats, loss: float, slope: Floats, answer: Answer) -> None:
+        """With the exact loss and gradient of all rows at θ as the summary, written around the answer."""
+        move = answer.theta - theta
+        push = self.curvature.times(move, np.arange(len(move)))
+        self.theta, self.slope = answer.theta.copy(), slope + push
+        self.value = loss + float(np.vdot(slope + push / 2, move))
+        if answer.gap <= USABLE_GAP:
+            self.order.unrest, self.offset_column = 0.0, 0
+
     def reopened(self, keep_rows: int, fading: float = 1.0) -> "WideLearner":
         """Ready for more rows, beside which its own count `fading` times as much as they did."""
         self.curvature.fade(fading)
@@ -113,6 +129,7 @@ class WideLearner:
             tally=replace(self.tally.times(fading), meter=Meter()),
             slope=fading * self.slope,
             value=fading * self.value,
+            order=self.order.faded(fading),
         )
 
     def penalty(self, columns: int, ridge: float = 0.0) -> Floats:
@@ -139,6 +156,7 @@ class WideLearner:
         self.theta, self.slope = (lengthened(part, self.layout.columns) for part in (self.theta, self.slope))
         self.curvature.grow(self.layout.columns)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _fitted(self, rows: Rows, is_last: bool) -> tuple[BlockFit, float, float]:
         """The fit, the rows' loss before it, and the decrement that it leaves."""
         self._grow()
@@ -149,7 +167,7 @@ class WideLearner:
         block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
-        if not (is_last or self.cost.family.is_quadratic):
+        if not is_last and (self.cost.family.has_classes or self.cost.family.modelled):
             ridged[1:] = np.maximum(ridged[1:], self._anchor(block)[1:, np.newaxis])
         parts = block, self.cost.family, self.curvature
         fit = BlockFit(
@@ -171,9 +189,11 @@ class WideLearner:
                 solve, more = own.solver(active, ridged), own.diagonal[active]
             elif self.summed_rows and step % 4 == 0:
                 solve = self.curvature.solver(active, ridged, more := block.diagonal(fit.terms))
+            if not np.isfinite(more).all():
+                raise InputError("A column's squares overflow. Rescale any with values above 1e15, as in I(x / 1e15).")
             by_chance = np.sum(more / (self.curvature.diagonal[active] + more + ridged))
             dispersion = self.dispersion(self.value + fit.past_rise + fit.loss, self.summed_rows + len(block))
-            tolerance = dispersion * (EXACT_GAP / 100 * fit.theta.size if is_whole else _CHANCE_SHARE * by_chance)
+            tolerance = dispersion * (ROUNDING_GAP * fit.theta.size if is_whole else _CHANCE_SHARE * by_chance)
             decrement, has_moved = fit.descend(Balance(layout).around(solve) if is_whole else solve, tolerance)
             if not has_moved:
                 break
@@ -182,9 +202,10 @@ class WideLearner:
         return fit, before, decrement
 
     def _anchor(self, block: Block) -> Floats:
-        """A ridge that keeps the first blocks from being expanded where they are overfitted. The summary omits it."""
-        fading = len(block) / (self.summed_rows + len(block))
-        return _ANCHOR_ROWS * block.entries * fading * self.ridge * block.mean_squares()
+        """A ridge that keeps the first blocks from being expanded where their classes are all but separated."""
+        fading, squares = len(block) / (self.summed_rows + len(block)), block.mean_squares()
+        squares[len(block.dense) :].clip(max=1.0, out=squares[len(block.dense) :])  # Cells are not centred.
+        return _ANCHOR * block.entries * fading * min(1.0, float(block.weight.mean())) * squares
 
     def _from_null(self, fit: BlockFit) -> BlockFit:
         """For rows whose loss overflows at the estimate."""

@@ -26,6 +26,7 @@ _LANE_BYTES, _MOST_LANES = 96 * MIB, 16
 _FEWEST_KEEP_ROWS = 100
 _CELL_BYTES = 64  # In a vocabulary, while that grows.
 _LEARNING_BYTES = 48  # For each coefficient: θ, the slope and the diagonal, and copies of them.
+_SENT_BYTES = 24  # Its gradients: one being summed, and those on their way.
 _DESCENT_BYTES = 8 * LEAST_PAIRS + 72
 
 
@@ -97,7 +98,11 @@ def choose_wide(
         stream,
         held,
         own=vocabulary + _LEARNING_BYTES + each + _DESCENT_BYTES * reads_again,
-        sent=24 * reads_again,
+        sent=_SENT_BYTES * reads_again,
         shipped=2 * (vocabulary + 8) * reads_again,
     )
-    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint))
+    tasks = budget.threads * budget.has_own_threads
+    for_tasks = tasks * (_SENT_BYTES + travels * 2 * (vocabulary + 8))
+    room = budget.memory - budget.baseline - 3 * held - fixed - PAIR_BYTES - tasks * footprint.task(1, [0])
+    most = room / (vocabulary + _LEARNING_BYTES + each + _DESCENT_BYTES + for_tasks)
+    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint), most)

@@ -6,7 +6,9 @@ from fitonce.pipeline.fit import Fit
 from fitonce.pipeline.record import USABLE_GAP, finite_or_none
 from fitonce.pipeline.wide.learner import Answer
 from fitonce.pipeline.wide.model import WideModel, largest
-from fitonce.pipeline.wide.solver import WideState
+from fitonce.pipeline.wide.names import name_of
+from fitonce.pipeline.wide.state import WideState
+from fitonce.pipeline.wide.suspicions import SORTED
 from fitonce.pipeline.write_up import facts_of, held_out, held_out_doubts, stopped
 
 
@@ -63,7 +65,13 @@ def _unknowns(fit: Fit, state: WideState, answer: Answer) -> str:
 def _doubt(fit: Fit, state: WideState, answer: Answer) -> str:
     if fit.solver == "batch" or (state.passes == 1 and np.isfinite(answer.gap)):
         return f"The solver did not converge in {state.passes} passes. A stronger --l2 may help."
-    if state.looks_sorted and not answer.gap <= USABLE_GAP:
-        mend = "Shuffle it with `fitonce convert --shuffle`" + ", or allow more --passes" * (not fit.problem.is_stream)
-        return f"The data looks sorted, so these coefficients may be far from those of the exact fit. {mend}."
-    return ""
+    if answer.gap <= USABLE_GAP:
+        return ""
+    learner, again = state.learner, ", or allow more --passes" * (not (fit.problem.is_stream or fit.earlier))
+    doubt = "these coefficients may be far from those of the exact fit"
+    if learner.order.unrest > SORTED:
+        return f"The data looks sorted, so {doubt}. Shuffle it with `fitonce convert --shuffle`{again}."
+    if learner.offset_column:
+        name = name_of(learner.layout, learner.offset_column)
+        return f"The values of {name} vary little for their size, so {doubt}. Subtract a typical one{again}."
+    return f"The gap seems to be above {USABLE_GAP}, so {doubt}. Raise --keep-rows{again}." * (answer.gap > USABLE_GAP)

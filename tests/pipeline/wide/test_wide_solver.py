@@ -212,3 +212,41 @@ def test_a_spec_fits_compares_and_predicts(night, parquet, monkeypatch):
     assert record["exit_status"] == 0
     assert (fitted["curvature"], len(fitted["coefficients"])) == ("hybrid", 31)
     assert both["gap"] == pytest.approx(exact_ridge(FRAME[:2000]).gap(night.model("model")), rel=0.01)
+
+
+def test_skewed_counts_are_not_shrunk_as_classes_are():
+    """Effects this large leave one pass some way off. With the classes' ridge it would have twice the deviance."""
+    random = np.random.default_rng(2)
+    level, x = random.integers(400, size=5000), random.normal(size=5000)
+    frame = {"y": random.poisson(np.exp(2 * x + 2 * random.normal(size=400)[level])), "x": x, "g": level}
+    once, exact = (fit(frame, "y ~ x + C(g)", family="poisson", l2=1, keep_rows=rows) for rows in (1000, None))
+    assert once.evaluate(frame).deviance < 1.25 * exact.deviance
+
+
+def test_a_rare_label_that_is_sorted_stays_in_doubt_after_an_update(tmp_path):
+    frame = FRAME.assign(y=1.0 * (np.arange(len(FRAME)) >= 5940))
+    assert "looks sorted" in fit(frame, passes=1, keep_rows=2000, state=tmp_path / "state").warnings[-1]
+    assert not fitonce.update(tmp_path / "state", frame[:10]).is_usable
+
+
+def test_an_update_without_new_files_gives_the_refined_fit_again(parquet, tmp_path):
+    model = fit(path := parquet(FRAME), passes=2, state=tmp_path / "state")
+    assert fitonce.update(tmp_path / "state", path).coefficients == model.coefficients
+
+
+def test_a_product_with_a_large_mean_is_doubted_in_one_pass_and_found_by_the_batch_solver():
+    frame = FRAME[:2000].assign(year=1970 + FRAME["x"][:2000].round(), half=FRAME["user"][:2000] % 2)
+    once, batch, exact = (
+        fit(frame, "y ~ year * C(half)", **options)
+        for options in ({}, {"solver": "batch"}, {"solver": "batch", "curvature": "full"})
+    )
+    assert (once.is_usable, "year:C(half)[" in once.warnings[-1]) == (False, True)
+    assert batch.coefficients == pytest.approx(exact.coefficients, rel=0.01, abs=0.005)
+
+
+def test_a_first_pass_that_leaves_the_links_range_is_mended():
+    random = np.random.default_rng(0)
+    frame = FRAME[:3000].assign(y=random.gamma(2, 0.5 / (0.05 + (FRAME["user"][:3000] % 7) / 3)))
+    options = {"family": "gamma", "link": "inverse", "solver": "batch"}
+    wide, full = (fit(frame, "y ~ C(user)", **options, curvature=kind) for kind in ("hybrid", "full"))
+    assert wide.deviance == pytest.approx(full.deviance, rel=1e-4)

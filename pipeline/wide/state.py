@@ -1,0 +1,47 @@
+"""A wide fit in progress, as a checkpoint holds it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fitonce.pipeline.fit import Fit
+from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.reservoir import Reservoir
+from fitonce.pipeline.online.solver import OnlineState
+from fitonce.pipeline.scan import Cursor
+from fitonce.pipeline.wide.curvatures import CURVATURES
+from fitonce.pipeline.wide.descent import Descent
+from fitonce.pipeline.wide.learner import Answer, WideLearner
+from fitonce.pipeline.wide.sweep import Sweep
+
+
+@dataclass
+class WideState:
+    learner: WideLearner
+    cursor: Cursor = field(default_factory=Cursor)
+    taken: int = 0  # The parcels of the next task that the learner has already.
+    passes: int = 1
+    bytes_read: int = 0
+    seconds: float = 0.0
+    curve: list[list[float]] = field(default_factory=list)  # As in Solution.
+    answer: Answer | None = None  # The best so far, once the first pass is done.
+    descent: Descent | None = None
+    sweep: Sweep | None = None
+
+    @classmethod
+    def initial(cls, fit: Fit, narrow: OnlineState | None = None) -> "WideState":
+        """Of a fit that begins, or that goes on from where its whole Hessian ran out of room."""
+        assert fit.wide
+        (member,) = narrow.members.values() if narrow else [None]
+        learner = member.learner if member else fit.earlier
+        if isinstance(learner, WideLearner):
+            return cls(learner)
+        learner = learner or Learner(fit.problem.cost, fit.new_layout(), Reservoir(0))
+        if member:
+            learner.settle(member.random)
+        diagonal, dense_size = np.zeros((0, learner.layout.width)), learner.layout.dense_size
+        curvature = CURVATURES[fit.wide.curvature](diagonal, dense_size, fit.wide.capacity)
+        state = cls(WideLearner.of(learner, curvature, fit.wide.sizes.keep_rows))
+        if narrow and member:
+            return replace(state, cursor=replace(narrow.cursor, round=[]), curve=member.curve)
+        return state
