@@ -15,6 +15,7 @@ from fitonce.pipeline.families.base import Family, Terms
 from fitonce.pipeline.layout import Layout
 
 NO_COLUMNS = np.zeros(0, np.int64)
+_PANEL = 16  # Dense columns that stay in the cache while they are squared and multiplied.
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ class Block:
             _scatter(cells.codes, np.square(cells.values) if is_squared else cells.values, vector, product)
         if cells.bags:
             product += cells.bags.matrix(len(product), is_squared).T @ vector
-        dense = np.square(self.dense) if is_squared else self.dense
-        product[: len(dense)] = dense @ vector.astype(dense.dtype, copy=False)
+        own = vector.astype(self.dense.dtype, copy=False)
+        for start in range(0, len(self.dense), _PANEL):
+            panel = self.dense[start : start + _PANEL]
+            product[start : start + len(panel)] = (np.square(panel) if is_squared else panel) @ own
         return product
 
     def mean_squares(self) -> Floats:

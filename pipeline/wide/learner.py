@@ -11,6 +11,7 @@ import numpy as np
 from fitonce.pipeline.arrays import Floats
 from fitonce.pipeline.cost import Cost
 from fitonce.pipeline.design import Rows
+from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.newton import overflow
 from fitonce.pipeline.online.learner import Learner
@@ -19,7 +20,7 @@ from fitonce.pipeline.tally import Tally
 from fitonce.pipeline.wide.balance import Balance, centred
 from fitonce.pipeline.wide.block import Block, lengthened
 from fitonce.pipeline.wide.block_fit import BlockFit
-from fitonce.pipeline.wide.curvatures.base import Curvature
+from fitonce.pipeline.wide.curvatures.base import Curvature, Solve
 from fitonce.pipeline.wide.curvatures.hybrid import Hybrid, precision
 from fitonce.pipeline.wide.layout import WideLayout
 from fitonce.pipeline.wide.suspicions import Order, offset_column
@@ -180,15 +181,8 @@ class WideLearner:
         if not np.isfinite(before := fit.loss):
             fit = self._from_null(fit)
         for step in range(_MOST_STEPS):
-            if not self.summed_rows and (step < 2 or step % 2):  # The first block has no past to be shaped like.
-                own = self.curvature.emptied()
-                own.grow(layout.columns)
-                own.add(
-                    replace(block, dense=block.dense.astype(precision(layout.width), copy=False)), fit.terms, ridged
-                )
-                solve, more = own.solver(active, ridged), own.diagonal[active]
-            elif self.summed_rows and step % 4 == 0:
-                solve = self.curvature.solver(active, ridged, more := block.diagonal(fit.terms))
+            if step % 2 == 0:  # The rows' curvatures change on the way.
+                solve, more = self._solver(block, fit.terms, ridged)
             if not np.isfinite(more).all():
                 raise InputError("A column's squares overflow. Rescale any with values above 1e15, as in I(x / 1e15).")
             by_chance = np.sum(more / (self.curvature.diagonal[active] + more + ridged))
@@ -200,6 +194,15 @@ class WideLearner:
         if not np.isfinite(decrement):
             raise overflow()
         return fit, before, decrement
+
+    def _solver(self, block: Block, terms: Terms, penalty: Floats) -> tuple[Solve, Floats]:
+        """The preconditioner, and the block's diagonal."""
+        if self.summed_rows:
+            return self.curvature.solver(block.active, penalty, more := block.diagonal(terms)), more
+        own = self.curvature.emptied()  # The first block has no past to be shaped like.
+        own.grow(self.layout.columns)
+        own.add(replace(block, dense=block.dense.astype(precision(self.layout.width), copy=False)), terms, penalty)
+        return own.solver(block.active, penalty), own.diagonal[block.active]
 
     def _anchor(self, block: Block) -> Floats:
         """A ridge that keeps the first blocks from being expanded where their classes are all but separated."""

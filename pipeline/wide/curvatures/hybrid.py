@@ -17,9 +17,9 @@ from fitonce.pipeline.wide.curvatures.base import Curvature, Solve
 
 _MOST_HEAD = 1024  # Beyond it a row's pairs leave the cache, for little gain.
 _PROMOTION = 2  # A column takes another's place once it has so many times its curvature.
-_WORK_PER_ENTRY = 20  # Pairs for each of a row's entries. Beyond it, the head's sums are taken from a sample.
+_WORK_PER_ENTRY = 30  # Pairs for each of a row's entries. Beyond it, the head's sums are taken from a sample.
 _DENSE_SPEED = 32  # How many of BLAS's pairs take the time of one of cells.
-_ENOUGH_ROWS, _LEAST_SHARE = 150, 1 / 16
+_ENOUGH_ROWS, _LEAST_SHARE = 100, 1 / 16
 _STALE = 2  # The growth of the head's diagonal, or the fall of its penalty, at which it is factored anew.
 
 
@@ -60,7 +60,10 @@ class Hybrid(Curvature):
         self.diagonal[block.active] += more
         dense, slots = block.dense[: len(self.head)], np.full(len(block.active), -1, np.int32)
         slots[np.searchsorted(block.active, self.head[len(dense) :])] = np.arange(len(dense), len(self.head))
-        share = min(self._affordable_share(block, slots), self._sufficient_share(curvatures))
+        share, news = self._affordable_share(block, slots), more[0].sum() / (self.diagonal[0].sum() or 1.0)
+        if share < 1 and news > 0:  # The less a block adds to what is known, the rougher its sums may be.
+            share *= math.sqrt(news)
+        share = min(share, self._sufficient_share(curvatures))
         for sums, weights in zip(self.sums, curvatures.T, strict=True):
             chosen = np.arange(len(block))
             if share < 1 and (usual := curvatures.mean()) > 0:
@@ -138,7 +141,10 @@ class Hybrid(Curvature):
             return
         strengths[np.searchsorted(columns, self.head)] *= _PROMOTION
         best = columns[dense + np.argpartition(-strengths[dense:], min(room, len(columns) - dense) - 1)[:room]]
-        if not len(entering := np.setdiff1d(best, self.head)):
+        best = best[
+            np.argsort(-strengths[np.searchsorted(columns, best)], kind="stable")
+        ]  # Their pairs share the cache.
+        if not len(entering := best[~np.isin(best, self.head)]):
             return
         slots = np.r_[dense + np.flatnonzero(~np.isin(self.head[dense:], best)), held : dense + len(best)]
         self.head = np.pad(self.head, (0, dense + len(best) - held))
