@@ -33,6 +33,7 @@ from fitonce.pipeline.wide.layout import WideLayout
 from fitonce.storage.errors import InputError
 from fitonce.storage.formats import knowing_text, open_source
 from fitonce.storage.source import Source
+from fitonce.storage.text.options import recalling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -204,6 +205,7 @@ class Model(Record):
                 export.write_table(path, self.table(level))
 
     def _source(self, data: object) -> Source:
+        data = recalling(data, {"na": self.missing_words} if self.missing_words else {})
         return open_source(knowing_text(data, text_columns(self.layout)))
 
     @cached_property

@@ -64,6 +64,7 @@ class Record:
     files_read: int | None = None  # Of a fit with a state, and so are the next two.
     files_skipped: int | None = None
     changed_files: list[str] = field(default_factory=list)
+    missing_words: list[str] = field(default_factory=list)  # Those of --na, which hold for later text files too.
     curvature: str = (
         "full"  # With any other there are no standard errors, and the gap is known only if it is next to none.
     )

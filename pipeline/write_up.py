@@ -93,6 +93,7 @@ def facts_of(fit: Fit, tally: Tally, cost: Cost, evaluation: Evaluation | None) 
         "rows": tally.rows,
         "rows_dropped": tally.dropped,
         "missing": dict(tally.missing),
+        "missing_words": list(fit.problem.missing_words),
         "rows_without_weight": tally.weightless,
         "observations": float(tally.observations),
         "rows_filtered": tally.unwanted + fit.problem.pruned_rows,

@@ -93,7 +93,7 @@ class TextSource:
 
     def __init__(self, location: Location) -> None:
         self.name, self._location = location.name, location
-        self._options = options = location.text or TextOptions()
+        self.options = options = location.text or TextOptions()
         with reading(self.name):
             stamps, outer = data_files(location), outer_keys(location)
         self.threads = 1  # That may count the lines. Set it before asking for types or chunks.
@@ -128,7 +128,7 @@ class TextSource:
     def fingerprint(self) -> str:
         with reading(self.name):
             files = digest(data_files(self._location))
-        return f"{files} {self._options.given}" if self._options.given else files
+        return f"{files} {self.options.given}" if self.options.given else files
 
     def kind(self, column: str) -> Kind:
         of_key = self._names.column(column).dtype
@@ -165,7 +165,7 @@ class TextSource:
         """The pieces of each file."""
         indices, before = [], 0
         for member in self._members:
-            file, footer = member.file, self._options.footer
+            file, footer = member.file, self.options.footer
             found = rows_of(file.blocks(), member.grammar, file.path, footer, before, self.threads)
             index = np.fromiter(((each.offset, len(each.text), *each[2:]) for each in found), _PIECE)
             before += int(index["size"].sum())

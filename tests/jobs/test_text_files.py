@@ -164,3 +164,11 @@ def test_public_files_fit_as_they_are_and_match_statsmodels(file, solver):
     assert model.rows == len(frame)
     assert expected.gap(model) <= 1e-6
     assert expected.worst_error(model) <= 1e-3
+
+
+def test_a_model_remembers_the_words_for_a_missing_value(tmp_path, parquet):
+    (path := tmp_path / "coded.csv").write_text("y,x\n1,1\n2,2\n4,3\n9,-999\n")
+    fitonce.fit(fitonce.Text(path, na="-999"), "y ~ x").save(tmp_path / "model")
+    model = fitonce.load(tmp_path / "model")
+    assert np.isnan(model.predict(path)).tolist() == [False, False, False, True]
+    assert model.predict(parquet({"x": [2.0]})) == pytest.approx([7 / 3])
