@@ -18,7 +18,6 @@ WIDE = ["y ~ .", "--family", "binomial", "--l2", "11.1", "--quiet"]
 VW = [sys.executable, "-m", "vowpalwabbit", "--loss_function", "logistic", "-b", "24", "--quiet"]
 VW_GRID = {
     "default": [],
-    "-l 0.1": ["-l", "0.1"],
     "FTRL 0.1": ["--ftrl", "--ftrl_alpha", "0.1", "--ftrl_beta", "1"],
     "FTRL 0.05": ["--ftrl", "--ftrl_alpha", "0.05", "--ftrl_beta", "0.5"],
 }
