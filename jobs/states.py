@@ -19,6 +19,7 @@ from fitonce.pipeline.fitting import Result, result_of
 from fitonce.pipeline.model import Model
 from fitonce.pipeline.online.carrying import joined, reopened
 from fitonce.pipeline.online.learner import Learner
+from fitonce.pipeline.online.solver import extend_curve
 from fitonce.pipeline.plan import Reserved, usual_keep_rows
 from fitonce.pipeline.problem import Problem, changed
 from fitonce.pipeline.state_file import Knowledge
@@ -100,7 +101,9 @@ class Update:
             model, before = result.model, knowledge.curve if knowledge else []
             facts = model.seed or 0, model.keep_rows or 0, self._half_life, time.time(), self._seen
             origins = knowledge.origins if knowledge else [uuid.uuid4().hex]
-            curve = _thinned([*before, *model.learning_curve])
+            curve = list(before)
+            for rows, deviance in model.learning_curve:
+                extend_curve(curve, rows, deviance)
             knowledge = Knowledge(
                 self.job.problem.formula, self.job.objective, *facts, model.layout.size, curve, origins, self._reading
             )
@@ -225,14 +228,6 @@ def _fading(half_life: float | str | None, updates: int, seconds: float) -> floa
         return 1.0
     age = max(seconds, 0.0) / parse_duration(half_life) if isinstance(half_life, str) else updates / half_life
     return max(float(0.5**age), _LEAST_FADING)
-
-
-def _thinned(curve: list[list[float]]) -> list[list[float]]:
-    """To points that are a twentieth apart, and the last."""
-    kept: list[list[float]] = []
-    for point in curve[:-1]:
-        kept += [point] * (not kept or point[0] > 1.05 * kept[-1][0])
-    return kept + curve[-1:]
 
 
 def _with_files(model: Model, inventory: Inventory) -> Model:

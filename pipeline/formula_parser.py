@@ -10,17 +10,8 @@ from dataclasses import dataclass
 from itertools import product
 
 from fitonce.pipeline.binder import Binder
-from fitonce.pipeline.expression import (
-    NAME,
-    NUMBER,
-    STRING,
-    TRUTHS,
-    Call,
-    Column,
-    Expression,
-    display_name,
-    parse_expression,
-)
+from fitonce.pipeline.expression import TRUTHS, Call, Column, Expression
+from fitonce.pipeline.expression_parser import NAME, NUMBER, STRING, display_name, parse_expression
 from fitonce.pipeline.formula import Factor, Formula, Holdout, Term
 from fitonce.storage.errors import InputError
 from fitonce.storage.limits import CROSSED_FACTORS, FORMULA_LENGTH, TERMS

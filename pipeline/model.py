@@ -135,7 +135,7 @@ class Model(Record):
                 f"This model needs the code of {self.family}, which no model file holds. "
                 "Give it with --family FILE.py:NAME, or as fitonce.load(path, family=...)."
             )
-        settings = self.link, self.power, self.dispersion, self.classes, bool(self.l1 or self.l2)
+        settings = self.link, self.power, self.dispersion, self.classes, self.is_penalised
         return self.own or configured(family_named(self.family), *settings)
 
     def scoring(
@@ -210,7 +210,7 @@ class Model(Record):
 
     @cached_property
     def _coding(self) -> Coding:
-        return reported_coding(self.layout, bool(self.l1 or self.l2))
+        return reported_coding(self.layout, self.is_penalised)
 
     @cached_property
     def _tests(self) -> Significance:

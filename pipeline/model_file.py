@@ -85,7 +85,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, Estimate | None, Layout,
         if not record.family.startswith(OWN):
             family_named(record.family)
         formula = formula_json.from_json(document["formula"], record.formula)
-        classes = tuple(record.classes[not (record.l1 or record.l2) :])
+        classes = tuple(record.classes[not record.is_penalised :])
         if record.curvature != "full":
             centres, theta, cells = (bundle.array(f"{name}.npy") for name in ("centres", "theta", "cells"))
             wide = WideLayout(formula, centres, [], classes=classes, vocabulary=Vocabulary([unpacked(cells)]))

@@ -74,6 +74,10 @@ class Record:
         return self.family in FAMILIES and FAMILIES[self.family].is_likelihood
 
     @property
+    def is_penalised(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+    @property
     def has_dispersion(self) -> bool:
         return self.is_likelihood and FAMILIES[self.family].has_dispersion
 

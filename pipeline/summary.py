@@ -78,7 +78,7 @@ def heading(record: Record) -> list[tuple[str, str]]:
     lines = {
         "Formula": record.formula,
         "Family": f"{family}; {event}" if record.event else family,
-        "Classes": abridge(record.classes, 20) + "; the first is the reference" * (not (record.l1 or record.l2))
+        "Classes": abridge(record.classes, 20) + "; the first is the reference" * (not record.is_penalised)
         if record.classes
         else None,
         "Weights": record.weights,

@@ -75,3 +75,21 @@ def make_table(family="binomial", rows=4000, seed=0):
     )
     eta = 0.5 * frame.x - 0.2 * frame.z + 0.4 * (frame.a == "red") + 0.3 * (frame.b == "u") * frame.x
     return frame.assign(y=draw_target(family, eta.to_numpy(), random))
+
+
+class Stopped(Exception):
+    pass
+
+
+class Serial:
+    """An executor that stops after so many tasks."""
+
+    def __init__(self, tasks):
+        self.tasks = tasks
+
+    def map(self, function, shared, items, at_once=None):
+        for item in items:
+            if not self.tasks:
+                raise Stopped
+            self.tasks -= 1
+            yield function(shared, item)

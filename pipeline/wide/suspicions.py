@@ -21,14 +21,14 @@ class Order:
 
     rows: float = 0.0
     total: float = 0.0
-    squares: float = 0.0  # Within the batches.
+    squares: float = 0.0  # About the mean.
     unrest: float = 0.0  # The squared distance beyond chance, over the variance or, for rare events, the mean's square.
 
     def note(self, target: Floats, family: Family) -> None:
         rows, mean, before = len(target), float(target.mean()), self.rows
         distance = (mean - self.total / before) ** 2 if before else 0.0
         self.rows, self.total = before + rows, self.total + rows * mean
-        self.squares += rows * float(target.var())
+        self.squares += rows * (float(target.var()) + distance * before / self.rows)
         if distance:
             variance, edges = self.squares / self.rows, [edge for edge in family.extremes if edge is not None]
             unit = min([variance, *((self.total / self.rows - edge) ** 2 for edge in edges)])

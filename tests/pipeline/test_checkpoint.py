@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import make_case, make_table
+from cases import Serial, Stopped, make_case, make_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import exact_fit
@@ -18,22 +18,6 @@ from fitonce.pipeline.fitting import Fitting
 from fitonce.pipeline.plan import Reserved
 from fitonce.pipeline.scan import Observer, Scan
 from fitonce.storage.order import shuffled
-
-
-class Stopped(Exception):
-    pass
-
-
-class Serial:
-    def __init__(self, tasks):
-        self.tasks = tasks
-
-    def map(self, function, shared, items, at_once=None):
-        for item in items:
-            if not self.tasks:
-                raise Stopped
-            self.tasks -= 1
-            yield function(shared, item)
 
 
 def advance(job, path, tasks):

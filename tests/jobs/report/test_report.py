@@ -80,7 +80,7 @@ def test_every_experiment_gives_its_figures_in_each_form(first):
         assert own[own.kind == "check"].verdict.tolist() == [check["verdict"] for check in found["checks"]]
     assert (table.low <= table.value)[table.kind == "measured"].all()
     summary = (out / "summary.md").read_text()
-    assert ("<img" in summary, "@all" in summary, summary.count("\n| ")) == (False, False, 9)
+    assert ("<img" in summary, "@all" in summary, summary.count("\n| ")) == (False, False, 10)
     assert sorted(path.name for path in out.glob(".*")) in ([], [".lock"])
 
 

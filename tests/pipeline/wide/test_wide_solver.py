@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from cases import Serial, Stopped
 from sklearn.linear_model import LogisticRegression
 from wide_cases import FORMULA, L2, clicks, design_of, exact_ridge
 
@@ -156,28 +157,14 @@ def test_old_rows_fade_also_after_further_passes(tmp_path):
     assert exact_ridge(FRAME, weights=np.repeat([0.5, 1.0], 3000)).gap(model) < 0.01 < EXACT.gap(model)
 
 
-class Stopping(Observer):
-    def __init__(self, tasks):
-        self.tasks = tasks
-
-    def map(self, function, shared, items, at_once=None):
-        for item in items:
-            if not self.tasks:
-                raise InterruptedError
-            self.tasks -= 1
-            yield function(shared, item)
-
-
 def advance(data, path, tasks):
     job = Job(data, FORMULA, Options(**OPTIONS, passes=3))
     fits = {"fit": job.as_fit("online", job.own_sizes, Reserved(1000))}
     state = checkpoint.read(path, {"fit": job.problem}) if path.exists() else None
-    fitting = Fitting(
-        fits, Scan(shuffled(job.problem.chunks, 0), job.own_sizes.cuts, Stopping(tasks), Observer()), state
-    )
+    fitting = Fitting(fits, Scan(shuffled(job.problem.chunks, 0), job.own_sizes.cuts, Serial(tasks), Observer()), state)
     try:
         return dict(fitting.outcomes())["fit"].model
-    except InterruptedError:
+    except Stopped:
         checkpoint.write(path, fitting.state, {})
         return None
 
