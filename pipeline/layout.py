@@ -96,10 +96,9 @@ class Layout:
         """The centres, taken from these columns if there are none yet. Medians leave a constant exactly zero."""
         if self.centres is None:
             self.centres = np.zeros(len(dense))
-            if self.formula.has_intercept:
-                self.centres[:] = [
-                    np.quantile(column[:: 1 + len(column) // 512], 0.5, method="lower") for column in dense
-                ]
+            if self.formula.has_intercept and len(dense):
+                sample = [column[:: 1 + len(column) // 512] for column in dense]
+                self.centres[:] = np.quantile(sample, 0.5, axis=1, method="lower")
         return self.centres
 
     def find(self, term: int, frame: Frame, may_grow: bool) -> tuple[Indices, Indices]:

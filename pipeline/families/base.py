@@ -108,4 +108,5 @@ class Family(ABC):
     def weighted_terms(self, target: Floats, eta: Floats, weight: Floats) -> Terms:
         """The terms times the rows' weights. Overflow gives infinities, from which the solvers back away."""
         with np.errstate(all="ignore"):
-            return Terms(*(values * weight for values in self.terms(target, eta)))
+            terms = self.terms(target, eta)
+            return terms if np.all(weight == 1) else Terms(*(values * weight for values in terms))

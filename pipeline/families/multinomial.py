@@ -55,8 +55,8 @@ class Multinomial(Family):
     def _curvature(self, chances: Floats) -> Floats:
         modelled = chances[-self.width :]
         curvature = -modelled[:, np.newaxis] * modelled
-        for position, chance in enumerate(modelled):  # The others' sum keeps the digits that 1 − chance would lose.
-            curvature[position, position] = chance * np.delete(chances, position - self.width, axis=0).sum(axis=0)
+        others = (1 - np.eye(len(chances))[-self.width :]) @ chances  # Keeps the digits that 1 − chance would lose.
+        curvature[np.diag_indices(self.width)] = modelled * others
         return self._shaped(curvature)
 
     def _shaped(self, values: Floats) -> Floats:

@@ -15,7 +15,7 @@ from fitonce.pipeline.families.base import Family, Terms
 from fitonce.pipeline.layout import Layout
 
 NO_COLUMNS = np.zeros(0, np.int64)
-_PANEL = 16  # Dense columns that stay in the cache while they are squared and multiplied.
+_PANEL = 64  # Dense columns that stay in the cache while they are squared and multiplied.
 
 
 @dataclass(frozen=True)
