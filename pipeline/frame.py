@@ -4,6 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,13 @@ Cell = tuple[Level, ...]  # One level of each categorical factor of a term.
 
 JOINT = "\x1f"  # Between the levels of a cell, where it is one text.
 _WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
+
+
+def unjoinable(factor: Factor) -> InputError:
+    return InputError(
+        f"A level of {factor.name} holds the control character U+001F, which a wide model cannot take in an "
+        "interaction. Remove it from the data, or use --curvature full."
+    )
 
 
 class Frame(Evaluator):
@@ -110,10 +118,13 @@ class Frame(Evaluator):
     def spelled_cells(self, factors: Sequence[Factor]) -> tuple[Indices, pa.Array]:
         """The same, with each as one text."""
         codes, levels = self._levels(factors[0])
-        cells, joint = spelled(levels), pa.scalar(JOINT, pa.large_string())
-        for more_codes, levels in map(self._levels, factors[1:]):
-            codes, first, second = crossed(codes, more_codes, len(levels))
-            cells = pc.binary_join_element_wise(cells.take(first), spelled(levels).take(second), joint)
+        cells = last = spelled(levels)
+        for before, factor in pairwise(factors):
+            if pc.any(pc.match_substring(last, JOINT)).as_py():
+                raise unjoinable(before)
+            more_codes, levels = self._levels(factor)
+            (codes, first, second), last = crossed(codes, more_codes, len(levels)), spelled(levels)
+            cells = pc.binary_join_element_wise(cells.take(first), last.take(second), pa.scalar(JOINT, last.type))
         return codes, cells
 
     def entries(self, term: Term) -> tuple["Frame", Indices, Floats]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fitonce.pipeline.arrays import Floats, Indices
 from fitonce.pipeline.distinct import spelling
 from fitonce.pipeline.formula import Factor
-from fitonce.pipeline.frame import JOINT, Cell, Frame
+from fitonce.pipeline.frame import JOINT, Cell, Frame, unjoinable
 from fitonce.pipeline.layout import Layout
 from fitonce.pipeline.wide.vocabulary import SCHEMA, Vocabulary
 
@@ -26,6 +26,10 @@ class WideLayout(Layout):
     @classmethod
     def of(cls, narrow: Layout) -> "WideLayout":
         """With the same columns."""
+        for term, cells in zip(narrow.formula.categorical_terms, narrow.cells, strict=False):
+            for position, factor in enumerate(term.categorical[:-1]):
+                if any(JOINT in spelling(cell[position]) for cell in cells):
+                    raise unjoinable(factor)
         found = sorted(
             (column, term, JOINT.join(map(spelling, cell)))
             for term, cells in enumerate(narrow.cells)

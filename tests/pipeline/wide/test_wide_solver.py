@@ -111,6 +111,16 @@ def test_a_model_that_outgrows_the_whole_hessian_goes_on_wide(source, parquet, m
     assert EXACT.gap(model) < 0.01
 
 
+def test_cells_that_would_be_spelled_alike_are_refused_in_a_fit_and_in_widening(tmp_path, monkeypatch):
+    odd = {"y": [1.0, 2, 3, 5], "a": ["p\x1fq", "p"] * 2, "b": ["r", "q\x1fr"] * 2}
+    with pytest.raises(fitonce.InputError, match=r"level of a holds .* U\+001F"):
+        fitonce.fit(odd, "y ~ a:b", family="poisson", l2=1, curvature="hybrid")
+    monkeypatch.setattr(job_module, "MOST_FULL", 250)
+    fitonce.fit(odd, "y ~ a:b", family="poisson", l2=1, state=tmp_path / "state")
+    with pytest.raises(fitonce.InputError, match=r"level of a holds .* U\+001F"):
+        fitonce.update(tmp_path / "state", {"y": np.ones(300), "a": ["p"] * 300, "b": [f"b{n}" for n in range(300)]})
+
+
 def test_an_id_column_is_fitted_wide_with_a_penalty_and_refused_by_name_without(run, parquet):
     path = parquet({"y": np.arange(100_000) % 3, "id": [f"u{number}" for number in range(100_000)]}, rows=100_000)
     status, output, errors = run("fit", path, "y ~ id", "--l2", "1", "--memory", "1GiB")
