@@ -89,6 +89,10 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
     for part in range(3):
         parquet(frame[part * 10_000 :][:10_000], f"table/{part}.parquet", rows=2000)
     local = {"parquet": night.folder / "table", "zarr": zarr_group(frame[["y", "x", "a", "b"]], rows=5000)}
+    local["csv"] = night.folder / "text"
+    local["csv"].mkdir()
+    frame[:15_000].to_csv(local["csv"] / "plain.csv", index=False)
+    frame[15_000:].to_csv(local["csv"] / "packed.csv.gz", index=False)
     client, host = hosts["client"]
     environment = start_s3(night, client, host)
 
@@ -122,13 +126,13 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
     ]
     spec = night.spec(*jobs, cluster={"address": address})
     record = run(spec)
-    assert (states(record), record["where"][:6]) == ({"parquet": "done", "zarr": "done"}, "2 Dask")
+    assert (states(record), record["where"][:6]) == (dict.fromkeys(local, "done"), "2 Dask")
     for name, folder in local.items():
         assert_same_fit(night.model(f"models/{name}"), fitonce.fit(folder, FORMULA, **OPTIONS))
 
     parquet(make_table(rows=10_000, seed=1), "table/1.parquet", rows=2000)
     assert upload(local["parquet"])
-    assert states(run(spec)) == {"parquet": "done", "zarr": "skipped"}
+    assert states(run(spec)) == {"parquet": "done", "zarr": "skipped", "csv": "skipped"}
     assert_same_fit(night.model("models/parquet"), fitonce.fit(local["parquet"], FORMULA, **OPTIONS))
 
     assert set(states(run(spec, AWS_SECRET_ACCESS_KEY=f"wrong-{SECRET}")).values()) == {"refused"}
