@@ -193,6 +193,7 @@ def test_a_lost_scheduler_ends_the_run_with_a_checkpoint(night, parquet):
     assert night.checkpoints()
 
 
+@pytest.mark.thorough
 def test_time_ends_a_fit_with_its_best_model_even_if_no_worker_is_left(night, parquet):
     _, worker = dask(night, "scheduler"), dask(night, "worker")
     job = {"data": parquet(make_table(rows=20_000)), "formula": FORMULA, "family": "binomial", "out": "m"} | ENDLESS

@@ -21,6 +21,7 @@ PARTS = [FRAME.sort_values("z")[start : start + 3000] for start in (0, 3000, 600
 OPTIONS = {"family": "poisson", "keep_rows": 900}
 
 
+@pytest.mark.thorough
 def test_flights_by_month_end_at_the_fit_of_the_year(parquet, tmp_path):
     formula = "I(arr_delay > 15) ~ distance + carrier + origin + dest + C(month) + C(hour)"
     frame = pd.read_parquet(

@@ -149,7 +149,7 @@ def test_other_input_is_refused(piped, content, message):
     assert (status, message in err) == (2, True)
 
 
-@pytest.mark.parametrize("stop", ["signal", "time"])
+@pytest.mark.parametrize("stop", ["signal", pytest.param("time", marks=pytest.mark.thorough)])
 def test_a_stalled_pipe_is_stopped_and_its_rows_are_fitted(stop):
     frame = make_table("gaussian", 20_000)
     command = [sys.executable, "-m", "fitonce", "fit", "-", FORMULA, "--json", *["--time", "1s"] * (stop == "time")]

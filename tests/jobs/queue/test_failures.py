@@ -89,7 +89,7 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_models(night, jobs, 
     assert not night.checkpoints()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.thorough)])
 def test_ctrl_c_leaves_a_checkpoint_and_no_process(night, parquet, number):
     job = {"data": parquet(make_table(rows=50_000)), "formula": FORMULA, "family": "binomial"} | ENDLESS
     cluster = LOCAL if number == signal.SIGINT else THREADS

@@ -44,6 +44,7 @@ def test_submitted_jobs_outlive_the_command_and_their_cluster_ends_with_them(nig
     assert "no submission 7" in command("status", 7)[2]
 
 
+@pytest.mark.thorough
 def test_one_budget_holds_across_submissions_and_records_survive_restarts(night, job, command):
     one = fitonce.run(night.spec(job), dry_run=True)["jobs"][0]
     cluster = night.spec(name="cluster.toml", cores=1, memory=one["alone"] + one["memory"] // 4)

@@ -126,6 +126,7 @@ def test_a_browser_draws_every_chart_and_shows_the_users_text_as_text(first, tmp
     assert ("y, <script>, z, a" in text, TITLE in text) == (True, True)
 
 
+@pytest.mark.thorough
 def test_a_planted_slowdown_is_flagged(again, monkeypatch):
     encode = Encoder.encode
 
