@@ -11,14 +11,15 @@ from fitonce.cluster.machine import usable_cores, usable_memory
 from fitonce.cluster.pool import Pool
 from fitonce.cluster.share import Share, sole_share
 from fitonce.jobs.options import Options
-from fitonce.pipeline.budget import Budget
+from fitonce.pipeline.budget import USUAL_FOOTER_BYTES, Budget
 from fitonce.storage.errors import InputError
-from fitonce.storage.source import Chunk
+from fitonce.storage.parquet import ParquetSource
+from fitonce.storage.source import Chunk, Source
 from fitonce.storage.stream import StreamChunk
 from fitonce.storage.units import parse_size
 
 
-def budget_of(options: Options) -> Budget:
+def budget_of(options: Options, source: Source | None = None) -> Budget:
     threads = int(options.threads or max(usable_cores(), options.workers or 1))
     workers = int(options.workers or threads) if options.cluster == "local" else 0
     if workers > threads:
@@ -29,6 +30,7 @@ def budget_of(options: Options) -> Budget:
         processes=workers,
         is_stated=options.memory is not None,
         has_own_threads=options.cluster in (None, "local"),
+        footer=max(0, source.footer_bytes - USUAL_FOOTER_BYTES) if isinstance(source, ParquetSource) else 0,
     )
 
 

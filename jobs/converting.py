@@ -89,7 +89,7 @@ def convert(
     if not (chunks or isinstance(source, StreamSource)):
         raise InputError(f"{source.name} holds no rows.")
     is_spilled = shuffle or isinstance(source, StreamSource | PartitionedSource)  # Those two find their types late.
-    plan = _plan(budget_of(options), open_bytes(chunks), is_spilled)
+    plan = _plan(budget_of(options, source), open_bytes(chunks), is_spilled)
     each = row_bytes(chunks, stored.names) if chunks else 0
     reading = Reading(plain_schema(stored), each, plan.piece_bytes, int(seed) if shuffle else None)
     with (
@@ -145,8 +145,8 @@ def _plan(budget: Budget, reader_bytes: int, is_spilled: bool) -> _Plan:
         need = budget.baseline + max(fixed + pieces * _LEAST_PIECE_BYTES for fixed, pieces in needs(tasks))
         raise InputError(
             f"{'The memory budget is' if budget.is_stated else 'This machine has'} {format_size(budget.memory)}, but "
-            f"this conversion needs {math.ceil(need / MIB)} MiB, of which the loaded libraries take "
-            f"{budget.baseline // MIB} MiB. Raise --memory{', or use fewer workers' * (budget.processes > 1)}."
+            f"this conversion needs {math.ceil(need / MIB)} MiB, of which {budget.baseline_in_words}. "
+            f"Raise --memory{', or use fewer workers' * (budget.processes > 1)}."
         )
     return _Plan(max(tasks, budget.processes), tasks or None, min(piece_bytes(tasks), _MOST_PIECE_BYTES))
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from fitonce.jobs.budgeting import budget_of
 from fitonce.jobs.inspection import SORTED, ColumnFacts, FitFacts, Inspection
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
@@ -132,7 +131,8 @@ def _facts(source: Source, name: str, chunks: Sequence[Chunk], found: Survey, nu
 
 
 def _needs(source: Source, formula: str, options: Options, columns: dict[str, ColumnFacts]) -> FitFacts:
-    job, budget = Job(source.name, formula, options, lambda _: source), budget_of(options)
+    job = Job(source.name, formula, options, lambda _: source)
+    budget = job.budget
     width, forecast = job.problem.cost.family.width, forecast_columns(job.problem.formula, source)
     seen = width * forecast.seen
     if job.may_widen and not job.is_wide:

@@ -52,7 +52,7 @@ class Job:
         text = text_columns(earlier.layout) if earlier else like.text_columns
         self.source = source = opener(knowing_text(data, text))
         streaming.limit(source, options)
-        self._budget = budget = budget_of(options)
+        self.budget = budget = budget_of(options, source)
         if isinstance(source, TextSource) and budget.has_own_threads:
             source.threads = budget.threads
         if isinstance(formula, Knowledge):
@@ -101,7 +101,7 @@ class Job:
         if (1 + len(problem.formula.numeric_terms) + problem.cells) * problem.cost.family.width > self.most_full:
             return True
         try:
-            make_plan(problem, self._budget, self._full_sizes(self.options.solver, problem))
+            make_plan(problem, self.budget, self._full_sizes(self.options.solver, problem))
         except InputError:
             return True
         return False
@@ -111,12 +111,12 @@ class Job:
         return self._wide(solver, problem).sizes if self.is_wide else self._full_sizes(solver, problem)
 
     def _full_sizes(self, solver: str, problem: Problem) -> Sizes:
-        return choose_sizes(problem, self._budget, self._keep_rows, solver != "batch")
+        return choose_sizes(problem, self.budget, self._keep_rows, solver != "batch")
 
     def _wide(self, solver: str, problem: Problem) -> Wide:
         held = self.earlier.curvature.capacity if isinstance(self.earlier, WideLearner) else None
         reads_again = solver == "batch" or self.options.reads_again
-        return choose_wide(problem, self._budget, self._keep_rows, self.curvature, reads_again, held)
+        return choose_wide(problem, self.budget, self._keep_rows, self.curvature, reads_again, held)
 
     @property
     def _keep_rows(self) -> int | None:
@@ -129,7 +129,7 @@ class Job:
     @cached_property
     def plan(self) -> Plan:
         """For running alone."""
-        return make_plan(self.problem, self._budget, self.own_sizes)
+        return make_plan(self.problem, self.budget, self.own_sizes)
 
     def alone(self) -> AbstractContextManager[Share]:
         return alone(self.options, self.problem.chunks, self.plan.threads)
@@ -157,7 +157,7 @@ class Job:
         """Fit all rows or these chunks, for as long as the options allow."""
         problem = replace(self.problem, chunks=chunks) if chunks else self.problem
         sizes = self.sizes(solver, problem)
-        fit = self.as_fit(solver, sizes, reserved or make_plan(problem, self._budget, sizes).room, problem)
+        fit = self.as_fit(solver, sizes, reserved or make_plan(problem, self.budget, sizes).room, problem)
         if isinstance(stream := problem.chunks[0], StreamChunk):
             with streaming.flowing(stream, self.options) as windows:
                 result = _only_result(fit, Scan([stream], sizes.cuts, share.stint(), observer, stream=windows))
@@ -178,7 +178,7 @@ class Job:
         elif self.may_widen and isinstance(room, Room):
             wide, limit = self._wide(solver, problem), int(min(room.limit, self.most_full))
             fit = replace(
-                fit, room=replace(room, limit=limit), wide=wide, wide_room=Room(self._budget, wide.sizes.footprint)
+                fit, room=replace(room, limit=limit), wide=wide, wide_room=Room(self.budget, wide.sizes.footprint)
             )
         return replace(fit, earlier=self.earlier, earlier_rows=self.earlier.tally.rows_read) if self.earlier else fit
 

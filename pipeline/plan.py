@@ -246,6 +246,6 @@ def _too_small(budget: Budget, need: int, can_keep_fewer: bool) -> InputError:
     mends = ["Raise --memory" if budget.is_stated else "Use a larger machine"]
     mends += ["keep fewer rows"] * can_keep_fewer + ["use fewer workers"] * (budget.processes > 1)
     return InputError(
-        f"{limit} {format_size(budget.memory)}, but this fit needs {math.ceil(need / MIB)} MiB, of which the loaded "
-        f"libraries take {budget.baseline // MIB} MiB. {', '.join(mends)}, or fit fewer columns."
+        f"{limit} {format_size(budget.memory)}, but this fit needs {math.ceil(need / MIB)} MiB, of which "
+        f"{budget.baseline_in_words}. {', '.join(mends)}, or fit fewer columns."
     )

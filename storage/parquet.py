@@ -28,6 +28,7 @@ _SMALL_GROUP_BYTES = 16 << 20
 _INT96_UNIT = "us"  # Of Spark's and Hive's times. In nanoseconds, the usual end date 9999-12-31 would wrap to 1816.
 _LOCAL_BUFFER_BYTES = 1 << 16
 _FOOTER_CACHE_BYTES = 16 << 20
+_PARSED_BYTES_PER_PART = 900  # Of a footer in memory, beside its stored size, for each column of each row group.
 _REMOTE_FOOTERS_AT_ONCE = 16
 
 
@@ -241,6 +242,7 @@ class ParquetSource:
         self._location = location
         self._schemas = Schemas()
         self._groups: dict[_File, list[tuple[int, int]]] = {}  # Each row group's rows and bytes.
+        self.footer_bytes = 0  # Of the largest in memory. Each process that reads its file holds it whole.
         with reading(self.name):
             stamps, outer = data_files(location), outer_keys(location)
         opening = uuid.uuid4()
@@ -264,6 +266,8 @@ class ParquetSource:
         for name in set(keys).intersection(schema.names):
             del keys[name]  # The file's own copy of a key has the writer's type.
         self._schemas.add(path, pa.schema([*schema, *((name, value.type) for name, value in keys.items())]))
+        parsed = footer.serialized_size + footer.num_row_groups * footer.num_columns * _PARSED_BYTES_PER_PART
+        self.footer_bytes = max(self.footer_bytes, parsed)
         groups = map(footer.row_group, range(footer.num_row_groups))
         self._groups[file] = [(group.num_rows, group.total_byte_size) for group in groups]
 

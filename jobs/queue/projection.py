@@ -157,6 +157,7 @@ class Projector:
         if not self._capacity.is_local:
             footprint = replace(footprint, block=0, lane=0)
         memory = SUNDRIES + footprint.needed(tasks, unit.cuts.lanes, columns)
+        memory += unit.members[0].fitted.budget.footer * (1 + self._capacity.workers * self._capacity.is_local)
         if self._capacity.cluster.kind == "slurm":  # Its scheduler is here, and holds what each running task was sent.
             memory += self._capacity.workers * self._capacity.threads_each * 2 * sum(map(footprint.matrix, columns))
         if spec.kind == "compare":

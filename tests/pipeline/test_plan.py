@@ -15,6 +15,16 @@ def test_a_refusal_names_a_budget_that_is_enough():
     assert fitonce.fit(make_table(), "y ~ x + a", family="binomial", memory=enough).is_usable
 
 
+def test_the_footer_of_very_many_row_groups_counts_against_the_budget(parquet, tmp_path):
+    table = {name: np.arange(6000.0) for name in "yabcdefghi"}
+    tiny, usual = parquet(table, "tiny.parquet", rows=1), parquet(table, "usual.parquet", rows=1000)
+    assert fitonce.fit(usual, "y ~ 1", memory="320MiB").rows == 6000
+    with pytest.raises(fitonce.InputError, match="footer of a Parquet file with very many row groups take 32"):
+        fitonce.fit(tiny, "y ~ 1", memory="320MiB")
+    with pytest.raises(fitonce.InputError, match="very many row groups"):
+        fitonce.convert(tiny, tmp_path / "out.parquet", memory="320MiB")
+
+
 @pytest.mark.parametrize("solver", ["online", "batch"])
 def test_an_id_column_is_refused_by_name_before_its_hessian_is_made(solver):
     frame = make_table(rows=100_000).assign(customer=np.arange(100_000).astype(str))
