@@ -66,7 +66,8 @@ def _signature(location: Location, path: str, size: int) -> str:
     content = hashlib.sha256(repr([key_folders(path), size]).encode())
     for piece in range(_PIECES):
         start = max(size - _PIECE_BYTES, 0) * piece // (_PIECES - 1)
-        content.update(location.filesystem.cat_file(path, start, min(start + _PIECE_BYTES, size)) if size else b"")
+        end = min(start + _PIECE_BYTES, size)
+        content.update(location.filesystem.cat_file(path, start=start, end=end) if size else b"")
     return content.hexdigest()
 
 

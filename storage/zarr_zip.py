@@ -43,8 +43,8 @@ class ZippedStore(Store):
         if byte_range and member.compress_type == zipfile.ZIP_STORED:
             read, path = self._location.filesystem.cat_file, self._location.path
             first = member.header_offset + _HEADER.size
-            first += sum(_HEADER.unpack(read(path, member.header_offset, first)))
-            return prototype.buffer.from_bytes(read(path, first + start, first + stop))
+            first += sum(_HEADER.unpack(read(path, start=member.header_offset, end=first)))
+            return prototype.buffer.from_bytes(read(path, start=first + start, end=first + stop))
         with self._archive.open(member) as stream:
             stream.seek(start)
             return prototype.buffer.from_bytes(stream.read(stop - start))

@@ -75,14 +75,14 @@ def parquet(tmp_path):
 def zarr_group(tmp_path):
     """Write a pandas frame as a Zarr group with an array for each column, and return its path."""
 
-    def write(frame, rows=500, zarr_format=3, **options):
-        path = tmp_path / f"table{zarr_format}.zarr"
+    def write(frame, rows=500, zarr_format=3, name=None, **options):
+        path = tmp_path / (name or f"table{zarr_format}.zarr")
         group = zarr.create_group(path, zarr_format=zarr_format)
-        for name, column in frame.items():
+        for key, column in frame.items():
             values = column.to_numpy()
             dtype = str if values.dtype == object else values.dtype
             config = {"write_empty_chunks": True}
-            group.create_array(name, shape=values.shape, dtype=dtype, chunks=(rows,), config=config, **options)[:] = (
+            group.create_array(key, shape=values.shape, dtype=dtype, chunks=(rows,), config=config, **options)[:] = (
                 values
             )
         return path

@@ -36,7 +36,7 @@ class TextFile:
         if self.spool:
             return self.spool.read(self.path, start, stop, self._blocks)
         with reading(self.path):
-            return bytes(self.filesystem.cat_file(self.path, start, stop))
+            return bytes(self.filesystem.cat_file(self.path, start=start, end=stop))
 
     @property
     def _is_served(self) -> bool:

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import uuid
+import zipfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from cases import make_table
@@ -89,6 +91,11 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
     for part in range(3):
         parquet(frame[part * 10_000 :][:10_000], f"table/{part}.parquet", rows=2000)
     local = {"parquet": night.folder / "table", "zarr": zarr_group(frame[["y", "x", "a", "b"]], rows=5000)}
+    sharded = zarr_group(frame[["y", "x", "a", "b"]], rows=5000, shards=(15_000,), name="sharded.zarr")
+    local["zip"] = night.folder / "sharded.zarr.zip"
+    with zipfile.ZipFile(local["zip"], "w") as archive:
+        for path in filter(Path.is_file, sharded.rglob("*")):
+            archive.write(path, path.relative_to(sharded))
     local["csv"] = night.folder / "text"
     local["csv"].mkdir()
     frame[:15_000].to_csv(local["csv"] / "plain.csv", index=False)
@@ -124,6 +131,7 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
         {"name": name, "data": f"s3://bucket/{folder.name}", "formula": FORMULA, "out": f"models/{name}"} | OPTIONS
         for name, folder in local.items()
     ]
+    jobs[0]["state"] = "parquet.state"
     spec = night.spec(*jobs, cluster={"address": address})
     record = run(spec)
     assert (states(record), record["where"][:6]) == (dict.fromkeys(local, "done"), "2 Dask")
@@ -132,7 +140,7 @@ def test_workers_on_other_hosts_fit_from_s3_and_no_secret_is_kept(hosts, night, 
 
     parquet(make_table(rows=10_000, seed=1), "table/1.parquet", rows=2000)
     assert upload(local["parquet"])
-    assert states(run(spec)) == {"parquet": "done", "zarr": "skipped", "csv": "skipped"}
+    assert states(run(spec)) == dict.fromkeys(local, "skipped") | {"parquet": "done"}
     assert_same_fit(night.model("models/parquet"), fitonce.fit(local["parquet"], FORMULA, **OPTIONS))
 
     assert set(states(run(spec, AWS_SECRET_ACCESS_KEY=f"wrong-{SECRET}")).values()) == {"refused"}
