@@ -171,26 +171,39 @@ class Plan:
 
 def make_plan(problem: Problem, budget: Budget, sizes: Sizes) -> Plan:
     """For a fit with the budget to itself: fewer threads if that is what fits. Raises InputError if nothing does."""
-    formula, room = problem.formula, Room(budget, sizes.footprint)
-    columns = (1 + len(formula.numeric_terms)) * problem.cost.family.width
-    columns += _ROOM_FOR_LEVELS * bool(formula.categorical_terms)
+    room, columns = Room(budget, sizes.footprint), _least_columns(problem)
     if (need := room.needed(1, sizes.cuts.lanes, columns)) > budget.memory:
         kept = min(sizes.keep_rows, problem.rows) if any(sizes.footprint.samples) else 0
         raise _too_small(budget, need, can_keep_fewer=kept > _LEAST_DEFAULT_KEEP_ROWS)
     return Plan(max(budget.processes, room.tasks_at_once(1, columns)), room)
 
 
+def _least_columns(problem: Problem) -> int:
+    numeric = (1 + len(problem.formula.numeric_terms)) * problem.cost.family.width
+    return numeric + _ROOM_FOR_LEVELS * bool(problem.formula.categorical_terms)
+
+
+def _default_sizes(problem: Problem, budget: Budget, is_online: bool) -> Sizes:
+    """The fewest kept rows if the usual share does not fit, so that the budget which a refusal names is enough."""
+    # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
+    share = 48 if problem.formula.categorical_terms else 32
+    affordable = (budget.memory - budget.baseline - 5 * held_bytes(problem)) // share if budget.is_stated else math.inf
+    usual = usual_keep_rows(problem.formula, problem.cost, affordable, problem.entries)
+    sizes = choose_sizes(problem, budget, usual, is_online)
+    need = Room(budget, sizes.footprint).needed(1, sizes.cuts.lanes, _least_columns(problem))
+    if budget.is_stated and need > budget.memory:
+        return choose_sizes(problem, budget, _LEAST_DEFAULT_KEEP_ROWS, is_online)
+    return sizes
+
+
 def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_online: bool) -> Sizes:
     """The budget only sets the default of `keep_rows`."""
+    if keep_rows is None:
+        return _default_sizes(problem, budget, is_online)
     formula, rows = problem.formula, problem.rows
     is_sampled = is_online and problem.cost.keeps_rows
     row_bytes = _row_bytes(formula, problem.cost, problem.entries)
     held = held_bytes(problem)
-    if keep_rows is None:
-        # Blocks, lanes and copies take some 24 times the sample. Levels yet to be found may need half the budget.
-        share = 48 if formula.categorical_terms else 32
-        affordable = (budget.memory - budget.baseline - 5 * held) // share if budget.is_stated else math.inf
-        keep_rows = usual_keep_rows(formula, problem.cost, affordable, problem.entries)
     keep_rows = max(keep_rows, _FEWEST_KEEP_ROWS)
     kept = min(keep_rows, rows) if is_sampled else 0
     code_bytes = 12 if any(term.numeric for term in formula.categorical_terms) else 4

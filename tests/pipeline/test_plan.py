@@ -8,11 +8,13 @@ from fitonce.jobs.options import Options
 from fitonce.pipeline.layout import Layout
 
 
-def test_a_refusal_names_a_budget_that_is_enough():
+@pytest.mark.parametrize("rows", [4000, 300_000])
+def test_a_refusal_names_a_budget_that_is_enough(rows, parquet):
+    path = parquet(make_table(rows=rows), rows=20_000)
     with pytest.raises(fitonce.InputError, match=r"budget is 100 MiB, but this fit needs") as error:
-        fitonce.fit(make_table(), "y ~ x + a", family="binomial", memory="100MiB")
+        fitonce.fit(path, "y ~ x + a", family="binomial", memory="100MiB")
     enough = str(error.value).split("needs ")[1].split(",")[0]
-    assert fitonce.fit(make_table(), "y ~ x + a", family="binomial", memory=enough).is_usable
+    assert fitonce.fit(path, "y ~ x + a", family="binomial", memory=enough).is_usable
 
 
 def test_the_footer_of_very_many_row_groups_counts_against_the_budget(parquet, tmp_path):
