@@ -78,9 +78,9 @@ def test_intervals_tests_and_ratios_survive_saving(tmp_path, family):
 
 
 def digits(values, certified):
-    """Of the worst one, as NIST counts them."""
+    """Of the worst one, as NIST counts them. NaN, which statsmodels can give for Filip, has none."""
     errors = np.abs(np.array(values, float) - certified) / np.where(certified, np.abs(certified), 1)
-    return float(np.clip(-np.log10(errors.max() + 1e-300), 0, 15))
+    return float(np.clip(np.nan_to_num(-np.log10(errors.max() + 1e-300)), 0, 15))
 
 
 @pytest.mark.parametrize("solver", ["online", "batch"])
@@ -97,4 +97,4 @@ def test_the_nist_sets_have_the_digits_of_a_qr_fit(solver):
         ):
             found = digits(list(ours.values()), case[key]), digits(other, case[key])
             print(name, key, *(f"{count:.1f}" for count in found))
-            assert found[0] >= found[1] - 1, (name, key, found)
+            assert found[0] >= max(found[1] - 1, 6), (name, key, found)
