@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from cases import make_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -57,6 +59,17 @@ CASES = [
 ]
 
 
+def check_estimated_alpha(model):
+    """The kept rows leave noise in α, which the gap must own up to. At that α the null deviance is exact."""
+    rows = FRAME.loc[FRAME.index.repeat(FRAME.w)]
+    exact = smf.negativebinomial(FORMULA, rows).fit(disp=False, maxiter=300)
+    stated_error = exact.bse["alpha"] * np.sqrt(model.estimated_gap * len(model.table()))
+    assert model.estimated_gap <= 0.02
+    assert abs(model.dispersion - exact.params["alpha"]) <= 4 * stated_error
+    family = sm.families.NegativeBinomial(alpha=model.dispersion)
+    assert model.null_deviance == pytest.approx(family.deviance(rows.y, np.full(len(rows), rows.y.mean())), rel=1e-9)
+
+
 @pytest.mark.parametrize("options", CASES, ids=str)
 def test_updating_and_merging_give_the_fit_of_all_rows(tmp_path, options):
     formula = "b ~ y + z + a" if options["family"] == "multinomial" else FORMULA
@@ -69,7 +82,10 @@ def test_updating_and_merging_give_the_fit_of_all_rows(tmp_path, options):
         assert measure_gap(model.estimate, whole.estimate) <= 0.01
         np.testing.assert_allclose(model.table().std_error, whole.table().std_error, rtol=0.01)
         assert (model.rows, model.rows_held_out, model.l2) == (whole.rows, whole.rows_held_out, whole.l2)
-        assert model.null_deviance == pytest.approx(whole.null_deviance, rel=1e-3)
+        if options["family"] == "negative-binomial":
+            check_estimated_alpha(model)
+        else:
+            assert model.null_deviance == pytest.approx(whole.null_deviance, rel=1e-9)
 
 
 @settings(max_examples=8)
