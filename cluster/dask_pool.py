@@ -8,7 +8,7 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -92,24 +92,33 @@ class DaskPool:
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         # Each task carries all that it needs. Dask can then run it again anywhere, which it cannot do with
         # scattered data. As bytes for a function sent by value, they need no fitonce on the scheduler.
-        # The result is bytes too: Dask would send each of its hundreds of small arrays as a frame, at twice the cost.
         # cloudpickle also carries a loss that the user defined in a script.
-        common = cloudpickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL)
+        common = cloudpickle.dumps(partial(_of_one, function, shared), pickle.HIGHEST_PROTOCOL)
+        name = function.__name__.strip("_")
+        return lambda item: _Task(self, lambda: self._submit(name, common, [pickle.dumps((item, None))]))
 
-        def call(common: bytes, item: bytes) -> bytes:
+    def join(self, function: Callable[[list[Any]], Any], tasks: list[Any]) -> Started:
+        common = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
+        joining = _Task(self, lambda: self._submit("join", common, [task.future() for task in tasks], priority=1))
+        joining.add_done_callback(lambda _: [task.release() for task in tasks])
+        return joining
+
+    def _submit(self, name: str, common: bytes, values: Sequence[Any], priority: int = 0) -> Future[Any]:
+        def call(common: bytes, *values: bytes) -> bytes:
+            """A value goes with its error, and as bytes: Dask would send each of its many arrays as a frame."""
             try:
-                function, shared = pickle.loads(common)
-                return bytes(cloudpickle.dumps((function(shared, pickle.loads(item)), None), pickle.HIGHEST_PROTOCOL))
+                function, pairs = pickle.loads(common), list(map(pickle.loads, values))
+                for _, error in pairs:
+                    if error:
+                        raise error
+                result = function([value for value, _ in pairs])
+                return bytes(cloudpickle.dumps((result, None), pickle.HIGHEST_PROTOCOL))
             except Exception as error:  # Raised, it would put the task's arguments into the worker's log.
                 return pickle.dumps((None, error))
 
-        def submit(item: Any) -> Future[Any]:
-            key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-            self._check_client()
-            with _lost_cluster():
-                return self._client.submit(call, common, pickle.dumps(item), key=key)
-
-        return lambda item: _Task(self, partial(submit, item))
+        self._check_client()
+        with _lost_cluster():
+            return self._client.submit(call, common, *values, key=f"{name}-{uuid.uuid4().hex}", priority=priority)
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """A worker that dies meanwhile is left out."""
@@ -170,13 +179,17 @@ class DaskPool:
             raise ClusterError(_LOSS.format("the connection to the scheduler is closed"))
 
 
+def _of_one(function: Callable[[Any, Any], Any], shared: Any, items: list[Any]) -> Any:
+    return function(shared, *items)
+
+
 class _Task:
     """Dask repeats a task whose worker is lost. This repeats one that Dask gives up through no fault of the task."""
 
     def __init__(self, pool: DaskPool, submit: Callable[[], Future[Any]]) -> None:
         self._pool, self._submit, self._future = pool, submit, submit()
         self._lock = threading.Lock()
-        self._is_cancelled = self._was_blamed = False
+        self._is_cancelled = self._was_blamed = self._is_released = False
         self._fetching: concurrent.futures.Future[bytes] | None = None
 
     def add_done_callback(self, callback: Callable[[Any], object], /) -> None:
@@ -198,6 +211,21 @@ class _Task:
             self._was_blamed |= is_blamed
             self._future = self._submit()
             return True
+
+    def future(self) -> Future[Any]:
+        """For a join. If that is repeated, so is this."""
+        with self._lock:
+            if self._is_cancelled:
+                raise ClusterError("The task was cancelled.")
+            if self._is_released or self._future.cancelled():
+                self._future, self._is_released = self._submit(), False
+            return self._future
+
+    def release(self) -> None:
+        """Its worker may drop the result. Dask still knows how to make it again, while a join rests on it."""
+        with self._lock:
+            self._is_released = True
+            self._future.release()
 
     def cancel(self) -> None:
         with self._lock:

@@ -5,25 +5,17 @@ Where a task runs, and running it again if its worker dies, is left to the pool.
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from fitonce.cluster.errors import ClusterError, Exhausted, Halted
+from fitonce.cluster.errors import Exhausted, Halted
+from fitonce.cluster.executor import BudgetedExecutor
 from fitonce.cluster.ledger import Account, Ledger, Limits, Purse
 from fitonce.cluster.pool import Pool, Started
 
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _POLL_SECONDS = 0.1
-_GRACE_SECONDS = 5  # After the deadline, for tasks to end their block. Later ones may have no worker at all.
 
 
 class Share:
@@ -48,7 +40,7 @@ class Share:
         """From any thread: make the job raise Halted when it next waits. Tasks that run are left to end."""
         self._is_halted = True
 
-    def executor(self, seconds: float = math.inf) -> "BudgetedExecutor":
+    def executor(self, seconds: float = math.inf) -> BudgetedExecutor:
         """An executor for one solver, which may go on for so long at most."""
         self._executor = BudgetedExecutor(self, min(self.ledger.clock() + seconds, self.ledger.deadline(self.account)))
         return self._executor
@@ -59,6 +51,14 @@ class Share:
             raise Exhausted(limit)
         self._rest()
         self._resume()
+
+    def wait_for(self, ended: Future[Started]) -> None:
+        """Wait for a task without holding a core. Raises what kept it from starting."""
+        if not ended.done():
+            self._rest()
+            self._wait(lambda seconds: bool(wait([ended], seconds).done))
+            self._resume()
+        ended.result()
 
     def result_of(self, ended: Future[Started]) -> Any:
         """Wait for a task, and for its result to arrive, without holding a core."""
@@ -71,7 +71,7 @@ class Share:
             self._resume()
 
     def _has_arrived(self, task: Started) -> bool:
-        if not (is_here := task.done()) and self._executor and self._executor._is_overdue:
+        if not (is_here := task.done()) and self._executor and self._executor.is_overdue:
             task.cancel()
         return is_here
 
@@ -107,108 +107,6 @@ class Share:
         self.ledger.withdraw(self.account)
         if holds_core:
             self.ledger.release(self.account)
-
-
-@dataclass
-class _Request:
-    """For one task."""
-
-    start: Callable[[], Started]
-    cost: int | None  # In bytes, if it reads.
-    refusals: list[str]  # The limits that its map has met. The result of a later task would never be used.
-    ended: Future[Started] = field(default_factory=Future)
-
-
-class BudgetedExecutor:
-    """Maps in order, and starts no task once a limit is reached. Only its first may start after its own deadline.
-
-    An item that reads has a method `most_bytes`, and its result has `bytes_read`. It is admitted if the most fits.
-    One whose result is never taken stays charged with that.
-    """
-
-    def __init__(self, share: Share, deadline: float) -> None:
-        self._share, self.deadline, self.shares_memory = share, deadline, share.pool.shares_memory
-        self._has_begun = self._has_result = False
-        self._running: set[Started] = set()
-
-    def map(
-        self,
-        function: Callable[[Shared, Item], Result],
-        shared: Shared,
-        items: Sequence[Item],
-        at_once: int | None = None,
-    ) -> Iterator[Result]:
-        """With at most `at_once` tasks running or awaiting collection; by default two for each core."""
-        share, start, rest = self._share, self._share.pool.starter(function, shared), iter(items)
-        pending, refusals = deque[_Request](), list[str]()
-
-        def top_up() -> None:
-            window = at_once or 2 * share.ledger.most_cores(share.account)
-            for item in islice(rest, max(0, window - len(pending))):
-                pending.append(_Request(partial(start, item), self._cost(item), refusals))
-                share.ledger.request(share.account, partial(self._start, pending[-1]))
-
-        try:
-            top_up()
-            while pending:
-                try:
-                    ready = [share.result_of(pending[0].ended)]
-                except ClusterError as error:
-                    if self._is_overdue:
-                        raise Exhausted("time") from error
-                    raise
-                if pending[0].cost is not None:
-                    share.purse.settle(pending[0].cost, ready[0].bytes_read)
-                pending.popleft()
-                self._has_result = True
-                top_up()
-                yield ready.pop()  # No name keeps the result alive while the next one is awaited.
-        finally:
-            for request in pending:
-                request.ended.cancel()
-
-    def cancel_overdue(self) -> None:
-        for task in self._running.copy() if self._is_overdue else ():
-            task.cancel()
-
-    @property
-    def _is_overdue(self) -> bool:
-        return self._has_result and self._share.ledger.clock() > self.deadline + _GRACE_SECONDS
-
-    def _cost(self, item: Any) -> int | None:
-        if not hasattr(item, "most_bytes"):
-            return None
-        return int(item.most_bytes()) if self._share.purse.is_limited else 0
-
-    def _start(self, request: _Request) -> bool:
-        ledger, account, ended = self._share.ledger, self._share.account, request.ended
-        if not ended.set_running_or_notify_cancel():
-            return False
-        began = ledger.clock()
-        try:
-            if began >= self.deadline and self._has_begun:
-                raise Exhausted("time")
-            if limit := next(iter(request.refusals), "") or ledger.exhausted(account, needs_bytes=False):
-                raise Exhausted(limit)
-            self._share.purse.advance(request.cost or 0)
-            self._has_begun = True
-            task = request.start()
-        except Exception as error:
-            if isinstance(error, Exhausted):
-                request.refusals.append(str(error))
-            ended.set_exception(error)
-            return False
-
-        awaiting = [ended]  # The task keeps its callback. Held by that, this would keep the result alive in a cycle.
-
-        def finish(task: Started) -> None:
-            self._running.discard(task)
-            awaiting.pop().set_result(task)
-            ledger.release(account, ledger.clock() - began)
-
-        self._running.add(task)
-        task.add_done_callback(finish)
-        return True
 
 
 @contextmanager

@@ -89,7 +89,11 @@ class Serial:
     def __init__(self, tasks):
         self.tasks = tasks
 
-    def map(self, function, shared, items, at_once=None):
+    def map(self, function, shared, items, at_once=None, tree=None):
+        results = self._results(function, shared, items)
+        return tree.joined(results) if tree else results
+
+    def _results(self, function, shared, items):
         for item in items:
             if not self.tasks:
                 raise Stopped

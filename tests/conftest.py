@@ -55,6 +55,12 @@ def no_disk(monkeypatch):
 
 
 @pytest.fixture
+def deep_trees(monkeypatch):
+    """Small data has its results joined as those of a long round are."""
+    monkeypatch.setattr("fitonce.pipeline.run.tree._MOST_PARTS", 1)
+
+
+@pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
     """Run a command in this process and in tmp_path. It gives the exit status, the output and the error output."""
     monkeypatch.chdir(tmp_path)

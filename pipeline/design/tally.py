@@ -72,6 +72,11 @@ class Tally:
             self.ahead = [self.ahead[0] + 2 * loss, self.ahead[1] + float(rows.weight.sum())]
             self.trail.append([self.rows, *self.ahead])
 
+    def trail_of(self, later: "Tally") -> list[list[float]]:
+        """That one's, counted from the first of these rows."""
+        deviance, weight = self.ahead
+        return [[self.rows + point[0], deviance + point[1], weight + point[2]] for point in later.trail]
+
     def note_cuts(self, batch: Rows, layout: Layout) -> None:
         edges = (batch.design.codes[:, :_RUN_ROWS], batch.design.codes[:, -_RUN_ROWS:])
         runs = np.concatenate([edge[(edge == edge[:, :1]).all(axis=1), 0] for edge in edges])

@@ -69,7 +69,7 @@ SCHEMAS: tuple[Schema[Any], ...] = (
     # Any fit in progress.
     Schema("Progress", Progress, "state effort"),
     Schema("Effort", Effort, "passes bytes_read seconds"),
-    Schema("Cursor", Cursor, "chunks rows tasks round lanes has_begun"),
+    Schema("Cursor", Cursor, "chunks rows tasks round lanes has_begun depth"),
     Schema(
         "Solution",
         Solution,

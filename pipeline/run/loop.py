@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fitonce.pipeline.numerics.allocator import reuse_freed_memory
-from fitonce.pipeline.run.protocol import Interruption, Pass, Passes, Starter, SumPass
+from fitonce.pipeline.run.protocol import Interruption, Joiner, Pass, Passes, Starter, SumPass
 from fitonce.pipeline.run.scan import Pace, Scan, Stopped, Task, check_limits, one_blas_thread
+from fitonce.pipeline.run.tree import Tree, depth_for
 from fitonce.storage.errors import InputError
 from fitonce.storage.source import Batch, Chunk, Meter
 
@@ -31,6 +32,7 @@ class _Output(NamedTuple):
     bytes_read: int  # Since its last output.
     is_last: bool = False
     is_cut_short: bool = False  # By the deadline.
+    tasks: int = 1  # More if it is a join of theirs.
 
 
 class _Outputs(NamedTuple):
@@ -130,15 +132,21 @@ class Loop(Generic[Result]):
         tasks = _tasks_of_round(list(group.values()), chunks)
         outputs = _started(group, scan, tasks)
         try:
-            for task in tasks:
+            for branch in next(iter(group.values())).cursor.branches(tasks):
                 is_last = False
                 while group and not is_last:
                     output = next(outputs)
-                    is_last, bytes_read, faults = output.is_last, output.bytes_read, self._merge(group, output, scan)
+                    if output.is_cut_short or output.tasks < len(branch):
+                        self._set_aside(group, output, scan)
+                        if output.is_cut_short:
+                            raise Stopped("time")
+                        continue  # The executor is about to name the limit.
+                    is_last, bytes_read, faults = output.is_last, output.bytes_read, self._merge(group, output)
                     del output  # Its Hessians would be held while the next task runs.
                     if is_last and group:
-                        faults |= _advance(group, task)
-                        scan.observer.rows_read(task.number, task.rows)
+                        faults |= _advance(group, branch)
+                        for task in branch:
+                            scan.observer.rows_read(task.number, task.rows)
                     for name, fault in faults.items():
                         yield from self._resume(name, fault)
                     are_parting = len(group) > 1 and all(each.cursor.chunks == len(chunks) for each in group.values())
@@ -148,13 +156,18 @@ class Loop(Generic[Result]):
         finally:
             del outputs  # That cancels the tasks which are left.
 
-    def _merge(self, group: dict[str, Pass], output: _Output, scan: Scan) -> dict[str, InputError]:
+    def _charge(self, group: dict[str, Pass], output: _Output) -> None:
         for name in group:
             self._efforts[name].bytes_read += output.bytes_read
-        if output.is_cut_short:
-            _keep_unfinished(group, output)
-            scan.observer.advanced(output.bytes_read)
-            raise Stopped("time")
+
+    def _set_aside(self, group: dict[str, Pass], output: _Output, scan: Scan) -> None:
+        """Merged, it would make a resumed fit differ from one that was never stopped."""
+        self._charge(group, output)
+        _keep_unfinished(group, output)
+        scan.observer.advanced(output.bytes_read)
+
+    def _merge(self, group: dict[str, Pass], output: _Output) -> dict[str, InputError]:
+        self._charge(group, output)
 
         def merge(name: str) -> None:
             if isinstance(output.parts.get(name), InputError):
@@ -197,21 +210,29 @@ def _tasks_of_round(passes: list[Pass], chunks: Sequence[Chunk]) -> list[Task]:
     if not passes[0].cursor.round:
         next_rows = chunks[passes[0].cursor.chunks].rows
         rows, task_rows, lanes = zip(*(each.next_round(next_rows) for each in passes), strict=True)
+        may_join = all(each.joiner() for each in passes)
         for each in passes:
             each.cursor.begin_round(chunks, min(rows), min(task_rows), max(lanes))
-            each.begin_round(each.cursor.pending(chunks))
+            each.cursor.depth = depth_for(len(each.cursor.round)) if may_join else 0
+        tasks = passes[0].cursor.pending(chunks)
+        for each in passes:
+            each.begin_round(tasks)
+        return tasks
     return passes[0].cursor.pending(chunks)
 
 
 def _started(group: dict[str, Pass], scan: Scan, tasks: list[Task]) -> Iterator[_Output]:
-    """The outputs of the tasks, in order."""
+    """The outputs of the tasks, or of their branches, in order."""
     limits = [each.admit(min(tasks[0].lanes, len(tasks[0].chunks))) for each in group.values()]
     pace = Pace(scan.cuts.block_rows, scan.observer, scan.deadline)
     request = {name: each.work(tasks) for name, each in group.items()}, pace
     most_rows = min(each.most_task_rows for each in group.values())
     extra = sum(chunk.stored_bytes for each in group.values() for chunk in each.extra_chunks)
     short = [replace(task, extra_bytes=extra) if extra else task for task in tasks if task.rows <= most_rows]
-    results = scan.executor.map(_run_task, request, short, min(filter(None, limits), default=None))
+    depth = next(iter(group.values())).cursor.depth
+    joiners = {name: joiner for name, each in group.items() if (joiner := each.joiner())}
+    tree = Tree(partial(_join_parts, joiners), depth) if depth else None
+    results = scan.executor.map(_run_task, request, short, min(filter(None, limits), default=None), tree)
     for task in tasks:
         if task.rows <= most_rows:
             outputs = next(results).outputs
@@ -235,12 +256,12 @@ def _keep_unfinished(group: dict[str, Pass], output: _Output) -> None:
         each.unfinished = None if isinstance(part, InputError) else part
 
 
-def _advance(group: dict[str, Pass], task: Task) -> dict[str, InputError]:
+def _advance(group: dict[str, Pass], branch: list[Task]) -> dict[str, InputError]:
     is_cut_anew = any(each.wants_new_round for each in group.values())
 
     def advance(name: str) -> None:
         cursor = group[name].cursor
-        cursor.advance(task)
+        cursor.advance(len(branch), sum(task.rows for task in branch))
         if is_cut_anew:
             cursor.round.clear()
         if not cursor.round:
@@ -265,6 +286,25 @@ def _faults_of(step: Callable[[str], None], group: dict[str, Any]) -> dict[str, 
 def _run_task(request: tuple[dict[str, Starter], Pace], task: Task) -> _Outputs:
     outputs = list(_outputs(*request, task))
     return _Outputs(outputs, sum(output.bytes_read for output in outputs))
+
+
+@one_blas_thread
+def _join_parts(joiners: dict[str, Joiner], results: list[_Outputs]) -> _Outputs:
+    """A solver's first fault stands for all of its parts."""
+    outputs = [output for result in results for output in result.outputs]
+    parts = dict[str, Any]()
+
+    def join(name: str) -> None:
+        own = [output.parts[name] for output in outputs]
+        for part in own:
+            if isinstance(part, InputError):
+                raise part
+        parts[name] = joiners[name](own)
+
+    faults = _faults_of(join, dict(joiners))
+    bytes_read, tasks = sum(result.bytes_read for result in results), sum(output.tasks for output in outputs)
+    is_cut_short = any(output.is_cut_short for output in outputs)
+    return _Outputs([_Output(parts | faults, bytes_read, True, is_cut_short, tasks)], bytes_read)
 
 
 def _outputs(starters: dict[str, Starter], pace: Pace, task: Task) -> Generator[_Output, bool | None, None]:

@@ -18,6 +18,7 @@ from fitonce.pipeline.design.tangent import Tangents
 from fitonce.pipeline.formula.terms import Formula, used_columns
 from fitonce.pipeline.run.budget import Budget
 from fitonce.pipeline.run.problem import Problem
+from fitonce.pipeline.run.tree import most_waiting
 from fitonce.storage.errors import InputError
 from fitonce.storage.memory.stream import WINDOW_CHUNKS, StreamChunk
 from fitonce.storage.source import open_bytes
@@ -56,6 +57,7 @@ _MATRICES = _Copies(6, 2)  # Of coefficients by coefficients, at the coordinator
 _MATRICES_PER_TASK = _Copies(5, 3)
 _UNRETURNED_BYTES = 48 * MIB
 _MATRICES_ON_THE_WAY = 4
+_MATRICES_PER_RESULT = 2
 _MATRICES_PER_FOLD = 0.3  # As a share of the usual ones.
 _MATRICES_TO_FINISH = 13  # For the last solve and the covariance, when no task runs.
 
@@ -71,6 +73,7 @@ class Footprint:
     stream: int = 0  # The windows of a stream that are at hand.
     held: int = 0  # The held-out rows.
     matrices: float = 1.0  # Times the usual ones, since some errors need sums of their own.
+    waiting: int = 0  # The results that wait to be joined, in a long round.
 
     @staticmethod
     def matrix(columns: int) -> int:
@@ -86,9 +89,10 @@ class Footprint:
         """With so many columns in each fit. The fits take turns, so only the largest one's working copies count."""
         matrices = [int(8 * self.matrices * count**2) for count in columns]
         held = self.stream + 3 * self.held + _SAMPLES.of(self.samples) + _MATRICES.of(matrices)
+        waiting = self.waiting * (self.held + _MATRICES_PER_RESULT * sum(matrices))
         # As measured: when several threads read, Arrow's allocator holds on to some of the blocks that they have freed.
         unreturned = min(_UNRETURNED_BYTES, 2 * self.block) + tasks * self.block // 8
-        running = tasks * self.task(lanes, columns) + (unreturned if tasks > 1 else 0)
+        running = tasks * self.task(lanes, columns) + waiting + (unreturned if tasks > 1 else 0)
         return held + max(running, _MATRICES_TO_FINISH * max(matrices))
 
 
@@ -247,6 +251,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     )
     footprint = Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
     footprint = replace(footprint, held=held, matrices=1.0 if problem.cost.errors == "model" else 1.25)
+    footprint = replace(footprint, waiting=most_waiting(rows // max(cuts.task_rows, 1)))
     if formula.folds:  # A block is copied fold by fold.
         copy = min(block_rows, rows) * row_bytes
         matrices = footprint.matrices + _MATRICES_PER_FOLD * formula.folds.count

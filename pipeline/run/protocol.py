@@ -34,6 +34,7 @@ class Work(Protocol):
 
 
 Starter = Callable[[Task, Meter], Work]
+Joiner = Callable[[list[Any]], Any]
 
 
 class Pass(ABC):
@@ -44,7 +45,7 @@ class Pass(ABC):
     is_silent = False  # For a sweep over a spill.
     most_task_rows = math.inf  # The parts of a longer task are too large to wait, so the coordinator runs it.
     extra_chunks: Sequence[Chunk] = ()  # That each task of the latest `work` reads besides its own.
-    unfinished: Any = None  # The last part of a task that met the deadline. It was not merged.
+    unfinished: Any = None  # The last part of a task, or of a branch of them, that met a limit. It was not merged.
 
     def __init__(self, scan: Scan, cursor: Cursor | None = None) -> None:
         """The cursor is in the solver's state, if the pass's sums are."""
@@ -68,6 +69,13 @@ class Pass(ABC):
     @abstractmethod
     def work(self, tasks: list[Task]) -> Starter:
         """What is sent to these tasks. It must pickle."""
+
+    def joiner(self) -> Joiner | None:
+        """What makes one part of those of some tasks in a row, on a worker, if each task has just one. It must pickle.
+
+        A long round is then merged in a tree, in which `Footprint.waiting` parts are held besides the tasks' own.
+        """
+        return None
 
     @abstractmethod
     def merge(self, part: Any) -> None:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -13,6 +13,7 @@ from fitonce.pipeline.design.layout import Layout
 from fitonce.pipeline.numerics.allocator import reuse_freed_memory
 from fitonce.pipeline.numerics.arrays import Floats
 from fitonce.pipeline.run.plan import Cuts
+from fitonce.pipeline.run.tree import FAN_IN, Tree
 from fitonce.storage.setting import Setting
 from fitonce.storage.shuffle.order import interleaved
 from fitonce.storage.source import Batch, Chunk, Meter
@@ -33,10 +34,13 @@ class Executor(Protocol):
         shared: Shared,
         items: Sequence[Item],
         at_once: int | None = None,
+        tree: Tree | None = None,
     ) -> Iterator[Result]:
         """Yield function(shared, item) in the items' order, with few results held, or no more than `at_once`.
 
-        It may raise to stop the work. A solver's state is whole whenever it awaits a result, and can then be saved.
+        Given a tree, it yields the join of each branch, made where the results are.
+        It may raise to stop the work, after the join of what it has of a branch.
+        A solver's state is whole whenever it awaits a result, and can then be saved.
         """
 
 
@@ -51,8 +55,10 @@ class InTurn:
         shared: Shared,
         items: Sequence[Item],
         at_once: int | None = None,
+        tree: Tree | None = None,
     ) -> Iterator[Result]:
-        return (function(shared, item) for item in items)
+        results = (function(shared, item) for item in items)
+        return tree.joined(results) if tree else results
 
 
 @dataclass(frozen=True)
@@ -68,11 +74,12 @@ class Nearby:
         shared: Shared,
         items: Sequence[Item],
         at_once: int | None = None,
+        tree: Tree | None = None,
     ) -> Iterator[Result]:
         if self.other.shares_memory:
-            return self.other.map(function, shared, items, at_once)
+            return self.other.map(function, shared, items, at_once, tree)
         check_limits(self.other)
-        return InTurn().map(function, shared, items)
+        return InTurn().map(function, shared, items, tree=tree)
 
 
 def check_limits(executor: Executor) -> None:
@@ -125,7 +132,7 @@ class Scan:
     deadline: float = math.inf  # In seconds since the epoch, which workers on other machines can tell too.
     stream: Iterator[Sequence[Chunk]] | None = None  # If the one chunk is a stream: its rows, a window at a time.
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
@@ -148,7 +155,7 @@ class Task:
     lanes: int
     extra_bytes: int = 0  # The most that its work reads of other chunks.
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
@@ -183,6 +190,7 @@ class Cursor:
     round: list[int] = field(default_factory=list)  # The number of chunks in each task.
     lanes: int = 1
     has_begun: bool = False
+    depth: int = 0  # Of the tree that joins this round's results.
 
     def begin_round(self, chunks: Sequence[Chunk], rows: float, task_rows: int, lanes: int = 1) -> None:
         """Tasks for at least `rows` rows, each with at least `task_rows` rows and `lanes` chunks, while they last."""
@@ -201,7 +209,13 @@ class Cursor:
             start += count
         return tasks
 
-    def advance(self, task: Task) -> None:
-        self.chunks += self.round.pop(0)
-        self.rows += task.rows
-        self.tasks += 1
+    def branches(self, tasks: list[Task]) -> list[list[Task]]:
+        """The pending tasks, by the part that they come to the coordinator in."""
+        size = FAN_IN**self.depth
+        return [tasks[start : start + size] for start in range(0, len(tasks), size)]
+
+    def advance(self, tasks: int, rows: int) -> None:
+        self.chunks += sum(self.round[:tasks])
+        del self.round[:tasks]
+        self.rows += rows
+        self.tasks += tasks

@@ -27,11 +27,11 @@ from fitonce.pipeline.formula.terms import Factor, used_columns
 from fitonce.pipeline.numerics.arrays import Floats, Indices, Mask
 from fitonce.pipeline.numerics.bordered import Bordered
 from fitonce.pipeline.numerics.squares import padded
-from fitonce.pipeline.run.protocol import Pass, Round, Starter
+from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Cursor, Scan, Task, worthwhile_rows
 from fitonce.pipeline.solvers.equations import batch_rule
 from fitonce.pipeline.solvers.fit import Fit
-from fitonce.pipeline.solvers.online.learner import Contribution, DenseLearner
+from fitonce.pipeline.solvers.online.learner import Contribution, DenseLearner, joined
 from fitonce.pipeline.solvers.online.rounds import OnlineState
 from fitonce.pipeline.solvers.progress import Progress
 from fitonce.storage.source import Batch, Meter
@@ -81,6 +81,9 @@ class OutcomesPass(Pass):
         ]
         return partial(_Work, first.cost, layout.copy(), outcomes, usual)
 
+    def joiner(self) -> Joiner:
+        return _joined
+
     def merge(self, part: list[Contribution]) -> None:
         for learner, own in zip(self._learners, part, strict=True):
             learner.merge(own)
@@ -99,6 +102,10 @@ class OutcomesPass(Pass):
             )
             for name, state in self._states.items()
         }
+
+
+def _joined(parts: list[list[Contribution]]) -> list[Contribution]:
+    return [joined(list(own)) for own in zip(*parts, strict=True)]
 
 
 @dataclass

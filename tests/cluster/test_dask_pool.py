@@ -1,19 +1,27 @@
 """Real schedulers and worker processes, all started here, on loopback."""
 
+import itertools
 import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 
 import pytest
 from cases import make_table
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from nights import until
 from reference import exact_fit
 
 import fitonce
 from fitonce.cluster import joined
+from fitonce.cluster.dask_pool import DaskPool, _Task
+from fitonce.cluster.deployment import Deployment
+from fitonce.cluster.share import sole_share
+from fitonce.cluster.starting import open_pool
 from fitonce.pipeline.inference.estimate import measure_gap
+from fitonce.pipeline.run.scan import InTurn
+from fitonce.pipeline.run.tree import Tree
 
 FORMULA = "y ~ x*b + a + C(month)"
 
@@ -97,3 +105,45 @@ def test_workers_convert_to_the_same_file_as_threads(address, parquet, tmp_path,
     for name, cluster in (("threads.parquet", None), ("workers.parquet", address)):
         fitonce.convert(data, tmp_path / name, shuffle=shuffle, cluster=cluster)
     assert (tmp_path / "workers.parquet").read_bytes() == (tmp_path / "threads.parquet").read_bytes()
+
+
+@pytest.mark.parametrize("solver", ["online", "batch"])
+def test_workers_join_the_results_of_a_long_round_to_the_bits_of_threads(
+    address, parquet, deep_trees, monkeypatch, solver
+):
+    options = {"data": parquet(make_table("poisson", 20_000), rows=200), "formula": FORMULA, "family": "poisson"}
+    options |= {"solver": solver, "keep_rows": 1000}
+    here, fetched, fetch = fitonce.fit(**options), [], _Task.result
+    monkeypatch.setattr(_Task, "result", lambda task: fetched.append(task) or fetch(task))
+    with Client(address, set_as_default=False) as client, get_task_stream(client) as stream:
+        there = fitonce.fit(**options, cluster=address)
+    ran = Counter(task["key"].rpartition("-")[0] for task in stream.data)
+    assert (there.coefficients, there.deviance) == (here.coefficients, here.deviance)
+    assert ran["join"] > 0
+    assert len(fetched) < ran["run_task"] / 2
+
+
+def lose_connection(client):
+    client.loop.add_callback(client.scheduler_comm.comm.abort)
+
+
+def lose_workers(client):
+    client.restart_workers(list(client.nthreads()))
+
+
+@pytest.mark.parametrize("loss", [lose_connection, lose_workers])
+def test_a_tree_whose_parts_are_lost_is_made_again(address, monkeypatch, loss):
+    def join(pool, *arguments, join=DaskPool.join):
+        if next(joins) in (2, 4):  # One of each level.
+            loss(client)
+        return join(pool, *arguments)
+
+    joins, arguments = itertools.count(), (pow, 2, range(40), None, Tree(tuple, 2))
+    monkeypatch.setattr(DaskPool, "join", join)
+    with (
+        Client(address, set_as_default=False) as client,
+        open_pool(Deployment(kind="client", client=client)) as pool,
+        sole_share(pool) as share,
+    ):
+        assert list(share.executor().map(*arguments)) == list(InTurn().map(*arguments))
+        until(lambda: not any(client.has_what().values()))

@@ -18,7 +18,7 @@ from distributed import Client, Security
 from nights import ENDLESS, assert_same_fit, by_name, states, stopped_clock, until
 
 import fitonce
-from fitonce.cluster.share import BudgetedExecutor
+from fitonce.cluster.executor import BudgetedExecutor
 from fitonce.jobs.queue.execution import Execution
 
 FORMULA = "y ~ x + a"

@@ -8,15 +8,18 @@ import numpy as np
 from fitonce.pipeline.design.cost import Cost
 from fitonce.pipeline.design.gram import usual_squares
 from fitonce.pipeline.design.layout import Layout
+from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.numerics.arrays import Floats
 from fitonce.pipeline.numerics.squares import padded
-from fitonce.pipeline.run.protocol import Pass, Round, Starter
+from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Cursor, Scan, Task, worthwhile_rows
 from fitonce.pipeline.solvers.batch.task import BatchWork, Request, Sums
 from fitonce.pipeline.solvers.fit import Fit
 
 _MANY_ROWS = 1_000_000
 _SAMPLED_CHUNKS = 4
+
+Part = tuple[Layout, Sums]
 
 
 def is_large(scan: Scan) -> bool:
@@ -68,18 +71,11 @@ class BatchPass(Pass):
         self.extra_chunks = request.sampled
         return partial(BatchWork, request)
 
-    def merge(self, part: tuple[Layout, Sums]) -> None:
-        (task_layout, own), layout, sums, theta = part, self._state.layout, self._reading.sums, self._reading.theta
-        places = layout.merge(task_layout)
-        sums.tally.merge(own.tally, places, layout, self._cost.family)
-        point = np.zeros(layout.size) if theta is None else theta
-        sums.loss = sums.loss.narrowed(layout) + own.loss.renumbered(places, point).narrowed(layout)
-        sums.covariance_sums += own.covariance_sums.renumbered(places, layout.size)
-        if own.trial:  # New cells stand at zero, so the task's point is everyone's.
-            trial = sums.trial = sums.trial or Sums()
-            point = padded(trial.loss.point if len(trial.loss.point) else own.trial.loss.point, layout.size)
-            trial.loss += own.trial.loss.renumbered(places, point)
-            trial.covariance_sums += own.trial.covariance_sums.renumbered(places, layout.size)
+    def joiner(self) -> Joiner:
+        return partial(_joined, self._cost.family, self._reading.theta)
+
+    def merge(self, part: Part) -> None:
+        _add(self._cost.family, self._reading.theta, (self._state.layout, self._reading.sums), part)
 
     def _request(self) -> Request:
         fit, state, cost, layout, sums = self._fit, self._state, self._cost, self._state.layout, self._reading.sums
@@ -92,3 +88,24 @@ class BatchPass(Pass):
         known, penalty = (state.accepted or state.first or sums).loss, cost.penalty(layout)
         usual = usual_squares(known.hessian, layout.dense_size, penalty) if layout.width == 1 else None
         return replace(request, usual=usual, trial=sums.trial.loss.point if sums.trial else None)
+
+
+def _add(family: Family, theta: Floats | None, whole: Part, part: Part) -> None:
+    (layout, sums), (task_layout, own) = whole, part
+    places = layout.merge(task_layout)
+    sums.tally.merge(own.tally, places, layout, family)
+    point = np.zeros(layout.size) if theta is None else theta
+    sums.loss = sums.loss.narrowed(layout) + own.loss.renumbered(places, point).narrowed(layout)
+    sums.covariance_sums += own.covariance_sums.renumbered(places, layout.size)
+    if own.trial:  # New cells stand at zero, so the task's point is everyone's.
+        trial = sums.trial = sums.trial or Sums()
+        point = padded(trial.loss.point if len(trial.loss.point) else own.trial.loss.point, layout.size)
+        trial.loss += own.trial.loss.renumbered(places, point)
+        trial.covariance_sums += own.trial.covariance_sums.renumbered(places, layout.size)
+
+
+def _joined(family: Family, theta: Floats | None, parts: list[Part]) -> Part:
+    whole = parts[0][0].copy(), Sums()
+    for part in parts:
+        _add(family, theta, whole, part)
+    return whole

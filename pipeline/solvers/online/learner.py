@@ -391,3 +391,14 @@ class DenseLearner:
         moved = np.square(np.atleast_2d(eta - sample.anchor)).sum(axis=0)
         priority = self._priorities(rows, terms, spread, own_remainder if is_finite else None, moved)
         self.kept.refill(sample, priority, self.rows_seen, random)
+
+
+def joined(parts: list[Contribution]) -> Contribution:
+    """What those of some tasks in a row add to a learner, as one."""
+    learner = DenseLearner.blank(parts[0].cost, parts[0].layout).emptied()
+    for part in parts:
+        learner.tally.trail += learner.tally.trail_of(part.tally)[-1:]
+        learner.merge(part)
+    if learner.kept.pool:
+        learner.kept.pool = [learner.kept.drain()]
+    return learner.contribution()

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from fitonce.pipeline.run.problem import Solution
-from fitonce.pipeline.run.protocol import Pass, Round, Starter
+from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Cursor, Scan, Task, worthwhile_rows
 from fitonce.pipeline.solvers.fit import Fit
 from fitonce.pipeline.solvers.online.accumulation import LEAST_ROWS, AccumulationPlan
-from fitonce.pipeline.solvers.online.learner import SMALL_DRIFT, Contribution, DenseLearner
+from fitonce.pipeline.solvers.online.learner import SMALL_DRIFT, Contribution, DenseLearner, joined
 from fitonce.pipeline.solvers.online.reservoir import Reservoir
 from fitonce.pipeline.solvers.online.task import OnlineWork, Request
 from fitonce.pipeline.solvers.online.task_learner import TaskLearner
@@ -111,13 +111,16 @@ class OnlinePass(Pass):
         seed = (fit.seed, fit.earlier_rows) if fit.earlier else (fit.seed,)
         return Request(start, (*seed, state.passes), self.scan.observer if len(tasks) == 1 else None)
 
+    def joiner(self) -> Joiner:
+        return joined
+
     def merge(self, part: Contribution) -> None:
         """If there are too many levels, the state is left without the task, and the fit can go on as a wide one."""
         state, learner = self._state, self._state.learner
-        rows_before, (deviance_before, weight_before) = learner.tally.rows, learner.tally.ahead
+        trail = learner.tally.trail_of(part.tally)
         learner.merge(part)
-        for rows, deviance, weight in part.tally.trail:
-            extend_curve(state.curve, rows_before + rows, (deviance_before + deviance) / (weight_before + weight))
+        for rows, deviance, weight in trail:
+            extend_curve(state.curve, rows, deviance / weight)
         if state.curve and not learner.is_pinned:
             self.scan.observer.validated(state.curve[-1][1])
         if learner.kept.is_crowded and len(self.cursor.round) > 1:
