@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from fitonce.cluster.errors import ClusterError, Exhausted
-from fitonce.cluster.pool import Started
-
-if TYPE_CHECKING:
-    from fitonce.cluster.share import Share
+from fitonce.cluster.ledger import Account, Ledger, Purse
+from fitonce.cluster.pool import Pool, Started
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -22,6 +20,17 @@ Result = TypeVar("Result")
 Join = Callable[[list[Any]], Any]
 
 _GRACE_SECONDS = 5  # After the deadline, for tasks to end their block. Later ones may have no worker at all.
+
+
+class _Share(Protocol):
+    pool: Pool
+    ledger: Ledger
+    account: Account
+    purse: Purse
+
+    def wait_for(self, ended: Future[Started]) -> None: ...
+
+    def result_of(self, ended: Future[Started]) -> Any: ...
 
 
 @dataclass
@@ -39,7 +48,7 @@ class BudgetedExecutor:
     One whose result is never taken stays charged with that.
     """
 
-    def __init__(self, share: "Share", deadline: float) -> None:
+    def __init__(self, share: _Share, deadline: float) -> None:
         self._share, self.deadline, self.shares_memory = share, deadline, share.pool.shares_memory
         self._has_begun = self._has_result = False
         self._running: set[Started] = set()
