@@ -7,7 +7,6 @@ import math
 import pickle
 import threading
 import time
-import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
 from fitonce.cluster.errors import ClusterError
+from fitonce.cluster.outbox import Outbox
 from fitonce.cluster.pool import Started
 
 _COUNT_EVERY_SECONDS = 2
@@ -57,7 +57,7 @@ class DaskPool:
         """`patience` is how many seconds the cluster may be without workers, or cut off once Dask has seen that."""
         self._client, self._patience = client, patience
         self._most_silence = patience + parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
-        self.dashboard = dashboard
+        self.dashboard, self._outbox = dashboard, Outbox(client)
         self._lock = threading.Lock()
         with _lost_cluster():
             self._threads: dict[str, int] = client.nthreads()
@@ -91,34 +91,18 @@ class DaskPool:
 
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         # Each task carries all that it needs. Dask can then run it again anywhere, which it cannot do with
-        # scattered data. As bytes for a function sent by value, they need no fitonce on the scheduler.
-        # cloudpickle also carries a loss that the user defined in a script.
+        # scattered data. cloudpickle also carries a loss that the user defined in a script.
         common = cloudpickle.dumps(partial(_of_one, function, shared), pickle.HIGHEST_PROTOCOL)
         name = function.__name__.strip("_")
         return lambda item: _Task(self, lambda: self._submit(name, common, [pickle.dumps((item, None))]))
 
     def join(self, function: Callable[[list[Any]], Any], tasks: list[Any]) -> Started:
         common = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
-        joining = _Task(self, lambda: self._submit("join", common, [task.future() for task in tasks], priority=1))
-        joining.add_done_callback(lambda _: [task.release() for task in tasks])
-        return joining
+        return _Task(self, lambda: self._submit("join", common, [task.future() for task in tasks]), tasks)
 
-    def _submit(self, name: str, common: bytes, values: Sequence[Any], priority: int = 0) -> Future[Any]:
-        def call(common: bytes, *values: bytes) -> bytes:
-            """A value goes with its error, and as bytes: Dask would send each of its many arrays as a frame."""
-            try:
-                function, pairs = pickle.loads(common), list(map(pickle.loads, values))
-                for _, error in pairs:
-                    if error:
-                        raise error
-                result = function([value for value, _ in pairs])
-                return bytes(cloudpickle.dumps((result, None), pickle.HIGHEST_PROTOCOL))
-            except Exception as error:  # Raised, it would put the task's arguments into the worker's log.
-                return pickle.dumps((None, error))
-
+    def _submit(self, name: str, function: bytes, values: Sequence[Any]) -> Future[Any]:
         self._check_client()
-        with _lost_cluster():
-            return self._client.submit(call, common, *values, key=f"{name}-{uuid.uuid4().hex}", priority=priority)
+        return self._outbox.submit(name, function, values, len(self._threads))
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """A worker that dies meanwhile is left out."""
@@ -186,8 +170,9 @@ def _of_one(function: Callable[[Any, Any], Any], shared: Any, items: list[Any]) 
 class _Task:
     """Dask repeats a task whose worker is lost. This repeats one that Dask gives up through no fault of the task."""
 
-    def __init__(self, pool: DaskPool, submit: Callable[[], Future[Any]]) -> None:
-        self._pool, self._submit, self._future = pool, submit, submit()
+    def __init__(self, pool: DaskPool, submit: Callable[[], Future[Any]], parts: Sequence["_Task"] = ()) -> None:
+        """`parts` are the tasks whose results it joins."""
+        self._pool, self._submit, self._future, self._parts = pool, submit, submit(), parts
         self._lock = threading.Lock()
         self._is_cancelled = self._was_blamed = self._is_released = False
         self._fetching: concurrent.futures.Future[bytes] | None = None
@@ -197,6 +182,7 @@ class _Task:
             with suppress(ClusterError):  # Its result raises that again.
                 if self._restart():
                     return self.add_done_callback(callback)
+            self._release_parts()
             callback(self)
 
         self._future.add_done_callback(ended)
@@ -226,6 +212,11 @@ class _Task:
         with self._lock:
             self._is_released = True
             self._future.release()
+        self._release_parts()
+
+    def _release_parts(self) -> None:
+        for part in self._parts:
+            part.release()
 
     def cancel(self) -> None:
         with self._lock:
@@ -250,7 +241,7 @@ class _Task:
             raise ClusterError("The task was cancelled.")
         fetching, self._fetching = self._fetching or self._pool.send(self._fetch), None
         sent = self._pool.answer(fetching)
-        self._future.release()
+        self.release()
         value, error = pickle.loads(sent)
         if isinstance(error, ImportError):
             raise ClusterError(f"A worker lacks a package ({error}). Install the same packages on every worker.")

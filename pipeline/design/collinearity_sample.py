@@ -1,6 +1,7 @@
 """A few hundred rows from all over the data. They show what no sum of squares can: whether columns differ slightly."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +31,10 @@ class CollinearitySample:
 
     def merge(self, other: "CollinearitySample", places: Indices) -> None:
         self._pool([replace(rows, design=rows.design.renumbered(places)) for rows in other.parts])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As few arrays, which is what counts in sending it."""
+        return CollinearitySample, ([Rows.stack(self.parts)] if self.parts else [],)
 
     @property
     def design(self) -> Design:

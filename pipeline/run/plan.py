@@ -30,6 +30,7 @@ _MOST_SAMPLES = 4  # Of the usual size, which the models of one job share.
 _KEPT_PER_COLUMN = 32  # Rows for each numeric term, where that is more.
 _BLOCK_BYTES = 64 * MIB
 _MOST_BLOCK_ROWS = 1 << 17
+USUAL_TASK_ROWS = 4 * _MOST_BLOCK_ROWS
 _MOST_LANES = 16
 _MOST_TASKS = 1 << 14  # In a calm pass. Each costs the scheduler and the coordinator some milliseconds.
 _OPENING_ROWS = 1 << 20
@@ -245,7 +246,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     block_bytes += int(min(block_rows, rows) * problem.entries * ENTRY_BYTES)
     cuts = Cuts(
         block_rows=block_rows,
-        task_rows=min(max(4 * _MOST_BLOCK_ROWS, rows // _MOST_TASKS), rows // 32),
+        task_rows=min(max(USUAL_TASK_ROWS, rows // _MOST_TASKS), rows // 32),
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _opening_rows(rows) * len(problem.chunks) // rows)),
     )

@@ -1,6 +1,8 @@
 """Real schedulers and worker processes, all started here, on loopback."""
 
 import itertools
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -127,14 +129,17 @@ def lose_connection(client):
     client.loop.add_callback(client.scheduler_comm.comm.abort)
 
 
-def lose_workers(client):
-    client.restart_workers(list(client.nthreads()))
+def lose_a_worker(client):
+    """One that holds results."""
+    held = client.has_what()
+    worker = max(held, key=lambda worker: len(held[worker]))
+    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
 
 
-@pytest.mark.parametrize("loss", [lose_connection, lose_workers])
-def test_a_tree_whose_parts_are_lost_is_made_again(address, monkeypatch, loss):
+@pytest.mark.parametrize(("loss", "at"), [(lose_connection, (2, 4)), (lose_a_worker, (4,))])
+def test_a_tree_whose_parts_are_lost_is_made_again(address, monkeypatch, loss, at):
     def join(pool, *arguments, join=DaskPool.join):
-        if next(joins) in (2, 4):  # One of each level.
+        if next(joins) in at:  # The fifth is the first of the second level.
             loss(client)
         return join(pool, *arguments)
 

@@ -36,6 +36,7 @@ from fitonce.storage.source import Meter
 SMALL_MOVE = 0.1  # In η. An expansion this near the optimum leaves a negligible remainder.
 SMALL_DRIFT = 0.01  # A mean square in η. Blocks that move θ by more differ from the rows before them.
 COSTLY_ROWS = 10_000  # Fewer are summed anew in a moment.
+_FEW_SAMPLES = 2
 _USUAL_MOVES, _MOST_MOVES = 1.5, 8  # In small ones. A row with an extreme value takes Newton's steps of 10.
 _EARLY_SHARE, _EARLY_FIRMNESS = 0.5, 20
 _LEAST_FIRMNESS, _FIRST_FIRMNESS, _MOST_FIRMNESS = 1, 20, 300  # Of levels whose penalty is yet to be chosen.
@@ -69,6 +70,10 @@ class Contribution(NamedTuple):
     drift: float
     heterogeneity: float
     has_fitted: bool
+
+    def packed(self) -> "Contribution":
+        """With its kept rows in few arrays, which is what counts in sending it."""
+        return self._replace(kept=[Sample.stack(self.kept)]) if len(self.kept) > _FEW_SAMPLES else self
 
 
 @dataclass
@@ -128,7 +133,7 @@ class DenseLearner:
         """In which moves of η are measured."""
         return float(np.sqrt(self.dispersion)) if self.cost.family.is_quadratic else self.calibration.link_unit
 
-    def variance(self, coefficients: int) -> float:
+    def variance(self, coefficients: float) -> float:
         """About what so many of the coefficients add to the variance of η."""
         return self.dispersion * coefficients / max(self.information, 1e-100) / self.unit**2
 
@@ -399,6 +404,4 @@ def joined(parts: list[Contribution]) -> Contribution:
     for part in parts:
         learner.tally.trail += learner.tally.trail_of(part.tally)[-1:]
         learner.merge(part)
-    if learner.kept.pool:
-        learner.kept.pool = [learner.kept.drain()]
-    return learner.contribution()
+    return learner.contribution().packed()

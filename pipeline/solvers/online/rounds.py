@@ -1,10 +1,12 @@
 """An online pass as rounds of tasks. The rounds depend on the data, the seed and the kept sample's size alone."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from fitonce.pipeline.run.plan import USUAL_TASK_ROWS
 from fitonce.pipeline.run.problem import Solution
 from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Cursor, Scan, Task, worthwhile_rows
@@ -18,6 +20,9 @@ from fitonce.pipeline.solvers.online.task_learner import TaskLearner
 # A round's rows, as a multiple of all rows before it. Each round ends with the threads waiting on the coordinator.
 _MIXING_GROWTH, _CALM_GROWTH, _STILL_GROWTH = 0.25, 1, 4
 _MANY_ROWS, _FEW_LANES = 400_000, 4
+# From so many rows on, the end of a round costs a large cluster seconds. One round may then take all that is left,
+LEAP_ROWS = 1 << 26
+_LEAP_GAP = 1e-4  # if it adds no more than about this to the gap.
 
 
 def extend_curve(curve: list[list[float]], rows: float, deviance: float) -> None:
@@ -55,13 +60,34 @@ class OnlinePass(Pass):
 
     def next_round(self, next_chunk_rows: int) -> Round:
         learner, cuts, rows = self._state.learner, self.scan.cuts, self.cursor.rows
+        if self._may_leap:
+            return Round(math.inf, cuts.task_rows)
         if learner.is_pinned:
-            return Round(max(rows, 4 * cuts.task_rows), cuts.task_rows)
+            task_rows = min(cuts.task_rows, max(rows // 16, USUAL_TASK_ROWS))
+            return Round(max(rows, 4 * task_rows), task_rows)
         if not learner.tally.rows:  # The first rows set the centres for all tasks.
             return Round(0, cuts.block_rows, cuts.opening_lanes)
         if learner.heterogeneity < SMALL_DRIFT or not learner.cost.keeps_rows:
             return self._calm_round(next_chunk_rows)
         return self._mixing_round(next_chunk_rows)
+
+    @property
+    def _may_leap(self) -> bool:
+        """Rows that are expanded a distance d from their last η leave remainders of about d², which the kept rows
+        estimate. Their noise adds d⁴ to the gap for each row that a kept one stands for."""
+        learner, excess = self._state.learner, self._state.excess_move
+        if self.cursor.rows < LEAP_ROWS or self.scan.stream or not learner.tally.rows:
+            return False
+        if learner.is_pinned or not learner.cost.keeps_rows:
+            return True
+        if excess is None or not self._is_steady:
+            return False
+        squared_distance = learner.variance(learner.layout.size + excess * learner.rows_seen)
+        return squared_distance**2 * learner.total_rows < _LEAP_GAP * learner.kept.size
+
+    @property
+    def _is_steady(self) -> bool:
+        return max(self._state.learner.heterogeneity, self._state.learner.drift) < SMALL_DRIFT / 5
 
     def _mixing_round(self, next_chunk_rows: int) -> Round:
         cursor, cuts = self.cursor, self.scan.cuts
@@ -76,7 +102,7 @@ class OnlinePass(Pass):
         is_large, was_mixed = cursor.rows >= LEAST_ROWS, cursor.lanes > 1
         # Accumulating tasks stay at the round's θ, so rounds are short while that is rough.
         is_rough = is_large and learner.variance(learner.layout.size) > SMALL_DRIFT / 5
-        is_still = max(learner.heterogeneity, learner.drift) < SMALL_DRIFT / 5 and not is_rough
+        is_still = self._is_steady and not is_rough
         rows = min((_STILL_GROWTH if is_still else _CALM_GROWTH) * cursor.rows, total - cursor.rows)
         if is_large and (was_mixed or learner.variance(learner.layout.dense_size) > SMALL_DRIFT / 5):
             pair = 2 * next_chunk_rows  # An even number of tasks leaves neither of two cores idle.
@@ -90,7 +116,8 @@ class OnlinePass(Pass):
         lasting = (cursor.rows / (cursor.rows + rows)) ** 2 if cursor.tasks > 1 and cursor.rows >= LEAST_ROWS else 0.0
         learner.heterogeneity *= lasting
         learner.has_fitted = False
-        foresight = 0.6 * min(rows / learner.tally.rows, _STILL_GROWTH) if learner.tally.rows else 0
+        most_growth = rows / cursor.rows if cursor.rows >= LEAP_ROWS else 0
+        foresight = 0.6 * min(rows / learner.tally.rows, max(most_growth, _STILL_GROWTH)) if learner.tally.rows else 0
         self._state.round_start = TaskLearner.after(learner)
         self._state.round_start.kept.foresight = max(1.0, foresight)
 

@@ -63,7 +63,7 @@ class OnlineWork:
     def finish(self) -> Contribution:
         if self._accumulator:
             self._accumulator.flush()
-        return self._learner.contribution()
+        return self._learner.contribution().packed()
 
     def _absorb(self, rows: Rows) -> None:
         if not (self._accumulator and self._accumulator.absorb(rows, self._random)):
