@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from fitonce.jobs.budgeting import alone
+from fitonce.jobs.budgeting import alone, cluster_at_hand
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.pipeline.model.effects import Effects, PreparedEffects
@@ -49,8 +49,9 @@ def table(
 
     With `data`, which they were fitted to, the deviances and tests are exact. A mapping's keys are the labels.
     """
-    work = PreparedTable(labelled(models, labels), data, where)
-    return run_alone(work, "table", progress, threads=threads, cluster=cluster, workers=workers)
+    options = Options(threads=threads, cluster=cluster, workers=workers)
+    with cluster_at_hand(options):
+        return run_alone(PreparedTable(labelled(models, labels), data, where), "table", progress, options)
 
 
 def effects(
@@ -70,12 +71,13 @@ def effects(
 
     Each level is compared with the reference, and with `pairs` with every other.
     """
-    work = PreparedEffects(_loaded(model), data, variables, pairs, where, level)
-    return run_alone(work, "effects", progress, threads=threads, cluster=cluster, workers=workers)
+    options = Options(threads=threads, cluster=cluster, workers=workers)
+    with cluster_at_hand(options):
+        work = PreparedEffects(_loaded(model), data, variables, pairs, where, level)
+        return run_alone(work, "effects", progress, options)
 
 
-def run_alone(work: Prepared[Result], name: str, progress: bool, **workers: Any) -> Result:
-    options = Options(**workers)
+def run_alone(work: Prepared[Result], name: str, progress: bool, options: Options) -> Result:
     if not work.chunks:
         return work.run()
     with alone(options, work.chunks) as share, watching(name, progress) as observer:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from fitonce.jobs.budgeting import cluster_at_hand
 from fitonce.jobs.comparing import compare_alone
 from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import Job
@@ -61,10 +62,11 @@ def fit(data: object, formula: str, *, progress: bool = False, **options: Any) -
     checked = _options("fit", options)
     if isinstance(data, pa.RecordBatchReader) and not (checked.by or checked.reads_again(has_bar(formula))):
         data = (batch for batch in data)  # Else it is read into memory.
-    if checked.state:
-        return _run(Update(data, formula, checked), checked.state, progress)
-    job = job_for(data, formula, checked)
-    return job.run_all(progress) if isinstance(job, SeveralJob) else job.run(progress)
+    with cluster_at_hand(checked):
+        if checked.state:
+            return _run(Update(data, formula, checked), checked.state, progress)
+        job = job_for(data, formula, checked)
+        return job.run_all(progress) if isinstance(job, SeveralJob) else job.run(progress)
 
 
 @_shows_options
@@ -73,7 +75,9 @@ def compare(data: object, formula: str, *, progress: bool = False, **options: An
 
     With `time`, each solver has that long, and both are judged on rows that neither saw.
     """
-    return compare_alone(Job(data, formula, _options("compare", options)), progress)
+    checked = _options("compare", options)
+    with cluster_at_hand(checked):
+        return compare_alone(Job(data, formula, checked), progress)
 
 
 @_shows_options
@@ -83,7 +87,9 @@ def update(old: str | os.PathLike[str], data: object, /, *, progress: bool = Fal
     If files that it knows are gone and others are new, rows might count twice. That is refused, unless `gone="keep"`.
     """
     state = options["state"] = options.get("state") or old
-    return _run(Update(data, state_file.read(old), _options("update", options)), state, progress)
+    kept, checked = state_file.read(old), _options("update", options)
+    with cluster_at_hand(checked):
+        return _run(Update(data, kept, checked), state, progress)
 
 
 @_shows_options

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fitonce.cluster.errors import ClusterError
 from fitonce.cluster.pool import Pool
-from fitonce.jobs.budgeting import alone, budget_of
+from fitonce.jobs.budgeting import alone, budget_of, cluster_at_hand
 from fitonce.jobs.options import Options
 from fitonce.jobs.progress import watching
 from fitonce.jobs.shuffling import ReadSettings, RowReader, TableStream
@@ -79,14 +79,21 @@ def convert(
 
     With `shuffle` the rows are in a uniformly random order, which depends on their number and the seed alone.
     """
-    started = time.perf_counter()
     options = Options(seed=seed, memory=memory, threads=threads, cluster=cluster, workers=workers)
+    with cluster_at_hand(options):
+        return _converted(data, out, shuffle, [drop] if isinstance(drop, str) else drop, options, progress)
+
+
+def _converted(
+    data: object, out: str | os.PathLike[str], shuffle: bool, drop: Sequence[str], options: Options, progress: bool
+) -> Conversion:
+    started = time.perf_counter()
     writer = writer_for(out)
     check_new(out, location_of(data))
     if not writer.is_folder:
         check_destination(out)
     source = open_source((batch for batch in data) if isinstance(data, pa.RecordBatchReader) else data)
-    stored = stored_schema(source, [drop] if isinstance(drop, str) else drop)
+    stored = stored_schema(source, drop)
     check_columns(writer, Retyping(source, stored, writer).schema, out)
     chunks = [] if isinstance(source, StreamSource) else source.chunks(stored.names)
     if not (chunks or isinstance(source, StreamSource)):
@@ -94,7 +101,7 @@ def convert(
     is_spilled = shuffle or isinstance(source, StreamSource | PartitionedSource)  # Those two find their types late.
     plan = _plan(budget_of(options, source), open_bytes(chunks), is_spilled)
     each = row_bytes(chunks, stored.names) if chunks else 0
-    settings = ReadSettings(plain_schema(stored), each, plan.piece_bytes, int(seed) if shuffle else None)
+    settings = ReadSettings(plain_schema(stored), each, plan.piece_bytes, int(options.seed) if shuffle else None)
     with (
         working_folder(out) as folder,
         alone(options, chunks, plan.threads) as share,

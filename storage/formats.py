@@ -1,7 +1,9 @@
 """The registry of formats, and opening and writing data by it."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,7 +16,7 @@ from fitonce.storage.errors import InputError, reading
 from fitonce.storage.files.atomic import replacing
 from fitonce.storage.files.folder import data_files
 from fitonce.storage.files.format import Format, Store, Writer
-from fitonce.storage.files.location import Location, locate
+from fitonce.storage.files.location import Location, Stamp, locate
 from fitonce.storage.files.text_options import Text, with_earlier_options
 from fitonce.storage.memory.dask_frame import PartitionedSource, is_partitioned
 from fitonce.storage.memory.stream import StreamSource
@@ -34,10 +36,34 @@ _FOREIGN_ENDINGS = (
 )
 
 
+class _Thread(threading.local):
+    opener: Callable[[object], Source] | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def opened_by(opener: Callable[[object], Source]) -> Iterator[None]:
+    """Within this, the thread's `open_source` asks the opener, which may have the source at hand."""
+    earlier, _thread.opener = _thread.opener, opener
+    try:
+        yield
+    finally:
+        _thread.opener = earlier
+
+
 def open_source(data: object) -> Source:
     """Open a path, glob, URL, in-memory table or stream. Only metadata is read, or the start of each text file."""
+    return (_thread.opener or open_anew)(data)
+
+
+def open_anew(data: object) -> Source:
     if location := location_of(data):
-        found = _store_format(location) or _file_format(location)
+        if not (found := _store_format(location)):
+            with reading(location.name):
+                files = data_files(location)
+            found, location = _file_format(location, files), replace(location, listed=files)
         if location.text and found is not text.FORMAT:
             location.text.refuse(f"{location.name} is {found.name}")
         return found.open(location)
@@ -78,10 +104,9 @@ def _store_format(location: Location) -> Format | None:
     return found
 
 
-def _file_format(location: Location) -> Format:
+def _file_format(location: Location, files: dict[str, Stamp]) -> Format:
     """Text is whatever no other format claims."""
     with reading(location.name):
-        files = data_files(location)
         if location.text and location.text.format:
             return text.FORMAT
         for each in FORMATS:

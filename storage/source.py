@@ -254,6 +254,9 @@ class Source(Protocol):
         A vector that is named itself comes whole, as a list.
         """
 
+    def chunks_that(self, may_hold: Callable[[Bounded], bool], columns: Sequence[str]) -> Sequence[Chunk]:
+        """Without those that the metadata rules out. `may_hold` can be hashed, and pickled for workers."""
+
     def rows(self, columns: Sequence[str]) -> int:
         """Of those chunks. A table's log tells without them."""
 

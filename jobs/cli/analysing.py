@@ -8,6 +8,7 @@ import click
 
 from fitonce.jobs.cli.flags import JSON, LEVEL, QUIET, Sectioned, declared_flags, flag, flags, switch
 from fitonce.jobs.cli.output import check_outputs, deliver, warn
+from fitonce.jobs.cli.running import with_cluster
 from fitonce.jobs.cli.spelling import with_flags
 from fitonce.jobs.cli.text_flags import TEXT_FLAGS, reads_text, take_text_flags
 from fitonce.jobs.exit_status import DOUBT
@@ -47,9 +48,10 @@ def table(
         raise InputError("--json prints no table. Leave `format=` out, or add `out=`.")
     format, fitted = format_of(out, format), labelled(models, label)
     told = take_text_flags(options)
+    workers = with_cluster(**options)
     work = PreparedTable(fitted, data and with_text_options(data, told), where)
     check_outputs([out], [*models, *(chunk.file for chunk in work.chunks)])
-    found = run_alone(work, "table", not quiet, **options)
+    found = run_alone(work, "table", not quiet, workers)
     found = replace(found, notes=list(map(with_flags, found.notes)))
     writes = [partial(found.save, out, format)] if out else []
     if as_json:
@@ -89,9 +91,9 @@ def effects(
     from fitonce.pipeline.model.effects import PreparedEffects
     from fitonce.pipeline.model.loading import load
 
-    fitted = load(model)
+    fitted, options = load(model), with_cluster(**workers)
     work = PreparedEffects(fitted, data, variables or None, pairs, where, level)
-    found = run_alone(work, "effects", not quiet, **workers)
+    found = run_alone(work, "effects", not quiet, options)
     deliver([], found.to_dict if as_json else found.summary, found.warnings)
     return 0 if fitted.is_usable else DOUBT
 

@@ -11,6 +11,7 @@ import click
 from fitonce.jobs.cli.flags import DISPLAY, JSON, OUT, QUIET, Sectioned, declared_flags, flag, flags
 from fitonce.jobs.cli.loading import loading_libraries
 from fitonce.jobs.cli.output import Display, check_outputs, deliver
+from fitonce.jobs.cli.running import with_cluster
 from fitonce.jobs.cli.text_flags import reads_text
 from fitonce.jobs.exit_status import DOUBT
 from fitonce.jobs.outputs import NO_PLOT_OF_SEVERAL, NO_TIMED_PLOT
@@ -47,12 +48,11 @@ def fit(data: object, formula: str, out: str | None, quiet: bool, **options: Any
       fitonce fit flights/ 'I(arr_delay > 15) ~ distance + carrier + C(month)' --family binomial
     """
     with loading_libraries():
-        from fitonce.jobs.options import Options
         from fitonce.jobs.several import SeveralJob, job_for
         from fitonce.jobs.states import Update
 
         display = Display.taken_from(options)
-        work = (Update if options["state"] else job_for)(data, formula, Options(**options))
+        work = (Update if options["state"] else job_for)(data, formula, with_cluster(**options))
     if isinstance(work, SeveralJob):
         if display.plot:
             raise InputError(NO_PLOT_OF_SEVERAL)
@@ -75,12 +75,11 @@ def update(old: str, data: object, out: str | None, state: str | None, quiet: bo
     A Delta Lake or Iceberg table is followed by its log: compactions are ignored, and after a delete it is refitted.
     """
     with loading_libraries():
-        from fitonce.jobs.options import Options
         from fitonce.jobs.states import Update
         from fitonce.pipeline.persist import state_file
 
         display = Display.taken_from(options)
-        work = Update(data, state_file.read(old), Options(**options, state=state or old))
+        work = Update(data, state_file.read(old), with_cluster(**options, state=state or old))
     check_outputs([out, display.plot, state or old], work.files)
     check_outputs([out, display.plot], [old])
     return _run(work.run, quiet, display, out)
@@ -122,9 +121,8 @@ def compare(
     with loading_libraries():
         from fitonce.jobs.comparing import compare_alone
         from fitonce.jobs.job import Job
-        from fitonce.jobs.options import Options
 
-        job = Job(data, formula, Options(**options))
+        job = Job(data, formula, with_cluster(**options))
     check_outputs([out, plot], job.files)
     comparison = compare_alone(job, not quiet)
     writes = [partial(write, path) for write, path in ((comparison.online.save, out), (comparison.plot, plot)) if path]

@@ -7,6 +7,7 @@ import click
 
 from fitonce.jobs.cli.flags import DISPLAY, JSON, LEVEL, QUIET, Sectioned, declared_flags, flag, flags, switch
 from fitonce.jobs.cli.output import Display, check_outputs, deliver, warn
+from fitonce.jobs.cli.running import with_cluster
 from fitonce.jobs.cli.text_flags import reads_text
 from fitonce.jobs.exit_status import DOUBT
 from fitonce.jobs.option import Group
@@ -15,6 +16,7 @@ from fitonce.storage.errors import printable
 
 if TYPE_CHECKING:
     from fitonce.jobs.analysing import Prepared
+    from fitonce.jobs.options import Options
 
 Result = TypeVar("Result")
 
@@ -52,16 +54,15 @@ def predict(
 ) -> int:
     """Write each row's predicted mean, in the order of DATA."""
     from fitonce.jobs.budgeting import alone
-    from fitonce.jobs.options import Options
     from fitonce.jobs.prediction import write_predictions
     from fitonce.jobs.progress import watching
     from fitonce.pipeline.model.loading import load
 
     check_prediction_format(out)
-    fitted = load(model, family)
+    fitted, options = load(model, family), with_cluster(**workers)
     scoring = fitted.scoring(data, unseen, offset=not no_offset, interval=interval, keep=keep)
     check_outputs([out], [model, *(chunk.file for chunk in scoring.chunks)])
-    with alone(Options(**workers), scoring.chunks) as share, watching("predict", not quiet) as observer:
+    with alone(options, scoring.chunks) as share, watching("predict", not quiet) as observer:
         sentence, warnings = write_predictions(fitted, scoring, out, share.executor(), observer)
     warn(warnings)
     click.echo(printable(sentence))
@@ -95,8 +96,9 @@ def evaluate(
 
     if plot:
         picture_format(plot)
-    fitted = load(model, family)
-    found = _run(fitted.prepare_evaluation(data, by or None, where, holdout), "evaluate", model, plot, **running)
+    fitted, quiet = load(model, family), running.pop("quiet")
+    workers = with_cluster(**running)
+    found = _run(fitted.prepare_evaluation(data, by or None, where, holdout), "evaluate", model, plot, quiet, workers)
     deliver([partial(found.plot, plot)] if plot else [], found.to_dict if as_json else found.summary, found.warnings)
     return DOUBT if fitted.partial else 0
 
@@ -170,19 +172,22 @@ def export(
     from fitonce.pipeline.model.exporting import PreparedExport
     from fitonce.pipeline.model.loading import load
 
-    running = {name: options.pop(name) for name in ("quiet", "threads", "cluster", "workers")}
+    quiet = options.pop("quiet")
+    workers = with_cluster(**{name: options.pop(name) for name in ("threads", "cluster", "workers")})
     options |= {"data": data or None, "keep": keep or None, "offset": False if no_offset else None}
     fitted = load(model, family)
-    warn(_run(PreparedExport(fitted, out, **options), "export", model, out, **running))
+    warn(_run(PreparedExport(fitted, out, **options), "export", model, out, quiet, workers))
     click.echo(printable(f"Wrote {out}."))
     return 0 if fitted.is_usable else DOUBT
 
 
-def _run(work: "Prepared[Result]", command: str, model: str, out: str | None, quiet: bool, **workers: Any) -> Result:
+def _run(
+    work: "Prepared[Result]", command: str, model: str, out: str | None, quiet: bool, workers: "Options"
+) -> Result:
     from fitonce.jobs.analysing import run_alone
 
     check_outputs([out], [model, *(chunk.file for chunk in work.chunks)])
-    return run_alone(work, command, not quiet, **workers)
+    return run_alone(work, command, not quiet, workers)
 
 
 COMMANDS = [predict, evaluate, summary, plot, export]

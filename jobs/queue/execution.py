@@ -3,9 +3,11 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from fitonce.cluster.errors import ClusterError, Exhausted, Halted
@@ -15,6 +17,7 @@ from fitonce.jobs.budgeting import check_workers
 from fitonce.jobs.comparing import compare_solvers
 from fitonce.jobs.comparison import Comparison
 from fitonce.jobs.job import within_budget
+from fitonce.jobs.listing import on_workers
 from fitonce.jobs.prediction import write_predictions
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.planning import input_stamps, scoring_of
@@ -31,8 +34,12 @@ from fitonce.pipeline.model.several import Models
 from fitonce.pipeline.persist import checkpoint
 from fitonce.pipeline.run.scan import Observer, Scan
 from fitonce.storage.errors import InputError
+from fitonce.storage.files.spreading import spread_by
 from fitonce.storage.files.toll import paid_by
+from fitonce.storage.formats import opened_by
+from fitonce.storage.parquet.chunk import learn_stored_bytes
 from fitonce.storage.shuffle.order import shuffled
+from fitonce.storage.source import Chunk
 
 _WORK_PER_WRITE = 5  # However short the interval, writing checkpoints takes no more than a sixth of the time.
 
@@ -101,6 +108,8 @@ class Execution(Observer):
                 if self.unit.chunks:
                     check_workers(self.share.pool, self.unit.chunks)
                 on_fault = "failed"
+                if first.job:
+                    self._learn_costs(chain(self.unit.chunks, first.job.problem.chunks))
                 for name in self._left:
                     self._history.begin(name)
                 others = {
@@ -122,6 +131,16 @@ class Execution(Observer):
             self._fail(error)
         finally:
             self._fitting = None
+
+    def _spreading(self) -> AbstractContextManager[None]:
+        share = self.share
+        return nullcontext() if share.pool.shares_memory else spread_by(partial(on_workers, lambda: nullcontext(share)))
+
+    def _learn_costs(self, chunks: Iterable[Chunk]) -> None:
+        """A budget of bytes admits each task by what it may read."""
+        if self.share.purse.is_limited:
+            with self._spreading():
+                learn_stored_bytes(chunks)
 
     def _fit(self, first: Planned) -> None:
         if first.update and not first.job:
@@ -168,7 +187,9 @@ class Execution(Observer):
         assert spec.model
         assert spec.out
         model = load(spec.model)
-        scoring = scoring_of(model, spec)
+        with self._spreading(), opened_by(member.opener):
+            scoring = scoring_of(model, spec)
+        self._learn_costs(scoring.chunks)
         sentence, warnings = write_predictions(model, scoring, spec.out, self.share.executor(), self)
         result = {"rows": scoring.rows, "bytes_read": scoring.meter.bytes_read, "warnings": warnings}
         summary = "\n".join([sentence, *warnings])
@@ -177,7 +198,9 @@ class Execution(Observer):
         )
 
     def _use(self, member: Planned) -> None:
-        _, work, deliver = USES[member.spec.kind](member.spec)
+        with self._spreading(), opened_by(member.opener):
+            _, work, deliver = USES[member.spec.kind](member.spec)
+        self._learn_costs(work.chunks)
         self._finish(member, deliver(work.run(self.share.executor(), self)))
 
     def _merge(self, member: Planned) -> None:

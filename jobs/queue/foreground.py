@@ -9,8 +9,7 @@ from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import History
 from fitonce.jobs.queue.home import PROBE_SECONDS, Folder, Home
 from fitonce.jobs.queue.monitoring import follow
-from fitonce.jobs.queue.runner import Runner
-from fitonce.jobs.queue.session import serve
+from fitonce.jobs.queue.session import new_runner, serve
 from fitonce.jobs.queue.settings import ClusterSpec
 from fitonce.jobs.queue.spec import Spec
 from fitonce.jobs.queue.submitting import record, serving, submit
@@ -28,7 +27,7 @@ def run(spec: Spec, home: Home, display: StatusDisplay, client: Any = None) -> F
         with Stop():
             follow(folder, home, display, cancels=True)
         return folder
-    runner = Runner(home, Capacity(spec.budget, spec.cluster or ClusterSpec(), client))
+    runner = new_runner(home, Capacity(spec.budget, spec.cluster or ClusterSpec(), client), display.tell)
     home.prepare()
     busy = f"{spec.path} is being run already. See `fitonce status`."
     with holding(History(home.histories, spec.path, []).lock, 0, busy):
@@ -44,7 +43,7 @@ def run(spec: Spec, home: Home, display: StatusDisplay, client: Any = None) -> F
         display.update(submission)
         return not runner.is_idle
 
-    with Stop() as stop, ExitStack() as locks:
+    with Stop() as stop, ExitStack() as locks, runner.cluster:
         if lock := claim(folder.lock, PROBE_SECONDS):
             locks.callback(lock.release)
         submission = record(folder, spec, is_queued=False)
@@ -53,7 +52,7 @@ def run(spec: Spec, home: Home, display: StatusDisplay, client: Any = None) -> F
                 raise InputError(busy)
             display.update(submission)
             if submission.has_work:
-                serve(runner, home, stop, display.tell, goes_on)
+                serve(runner, stop, goes_on)
             runner.leave("interrupted", "")  # Hooks may be left, which need no cluster.
         except KeyboardInterrupt:
             runner.leave("interrupted", "")

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from fitonce.cluster.errors import Exhausted
+from fitonce.cluster.errors import ClusterError, Exhausted
 from fitonce.jobs.job import Job
 from fitonce.jobs.merging import check_mergeable
 from fitonce.jobs.options import Options
@@ -34,8 +34,8 @@ from fitonce.storage.dataset.cached import CachedSource
 from fitonce.storage.errors import InputError
 from fitonce.storage.files.atomic import check_destination
 from fitonce.storage.files.location import locate
-from fitonce.storage.formats import open_source
-from fitonce.storage.source import TableVersion
+from fitonce.storage.formats import open_anew, opened_by
+from fitonce.storage.source import Source, TableVersion
 from fitonce.storage.units import MIB
 
 _GIVEN = ("threads", "time", "memory")
@@ -45,14 +45,33 @@ class Unaffordable(InputError):
     """The budget has too few bytes left to plan the job."""
 
 
+class _Opener:
+    """Notes the sources that a saved model's job opens, so that its run need not open them again."""
+
+    def __init__(self, opener: Callable[[object], CachedSource]) -> None:
+        self._opener, self._sources = opener, dict[object, CachedSource]()
+
+    def __call__(self, data: object) -> CachedSource:
+        return self._sources.setdefault(data, self._opener(data))
+
+    def first(self, otherwise: object) -> CachedSource:
+        return next(iter(self._sources.values()), None) or self(otherwise)
+
+    @property
+    def sources_only(self) -> Callable[[object], Source]:
+        """It keeps no other job's source alive."""
+        sources = self._sources
+        return lambda data: sources.get(data) or open_anew(data)
+
+
 class Planner:
     """For one submission. It sees the files as they were when it first looked: make a new one to look again."""
 
     def __init__(self, capacity: Capacity, budget: BudgetSpec, history: History) -> None:
         self.projector, self._history = Projector(capacity, budget), history
-        self._open = cache(lambda data: CachedSource(open_source(data)))
+        self._open = cache(lambda data: CachedSource(open_anew(data)))
         self._forecast = cache(lambda formula, data: forecast_of(formula, self._open(data)))
-        self._fingerprint = cache(lambda data: self._open(data).fingerprint())
+        self._fingerprint = cache(CachedSource.first_fingerprint)
         self._writers: dict[str, Planned] = {}
 
     def plan(self, spec: JobSpec, too_few_columns: int = 0) -> Planned:
@@ -64,7 +83,7 @@ class Planner:
                 planned = self._use(spec)
             else:
                 planned = self._scoring(spec) if spec.model else self._fit(spec, too_few_columns)
-        except InputError:
+        except (InputError, ClusterError):
             raise
         except Exhausted as limit:
             self._open.cache_clear()  # A text file may have seen just a part of the sample that gives its types.
@@ -94,7 +113,9 @@ class Planner:
                 "l2": job.objective.l2,
                 "keep_rows": job.own_sizes.keep_rows if options.solver != "batch" else None,
             }
-        fingerprint = _identify(spec, look() if update else self._fingerprint(spec.told_data), spec.formula, shaping)
+        fingerprint = _identify(
+            spec, look() if update else self._fingerprint(self._open(spec.told_data)), spec.formula, shaping
+        )
         planned = Planned(spec, look, fingerprint, self._previous_run(spec, fingerprint), 0, job, update=update)
         if not job:
             return self._with_memory(planned, _merging_bytes(spec, [state_file.read_info(spec.states[0])]))
@@ -140,35 +161,49 @@ class Planner:
 
     def _scoring(self, spec: JobSpec) -> Planned:
         assert spec.model
-        source, writer = self._open(spec.told_data), self._writers.get(os.path.realpath(spec.model))
+        writer, opener = self._writers.get(os.path.realpath(spec.model)), _Opener(self._open)
         asked = spec.model_dump(include={"interval", "keep", "no_offset", "options"}, exclude_defaults=True)
-        fingerprint = _identify(
-            spec, self._fingerprint(spec.told_data), spec.model, spec.unseen, *filter(None, [asked])
-        )
+        is_pending = False
         if writer and writer.job and not writer.previous_run.outcome:
-            problem, columns, previous_run = writer.job.problem, writer.columns, PreviousRun()
+            is_pending, source = True, opener(spec.told_data)
+            problem, columns = writer.job.problem, writer.columns
             is_wide, formula = writer.job.grows_linearly, problem.formula.with_effects_as_terms()
             layout = Layout.empty(replace(formula, offset=None) if spec.no_offset else formula)
             work = Scoring(Scorer(layout, np.zeros(0), problem.cost.family, spec.unseen, None, spec.keep), source)
         else:
             model = load(spec.model)
-            work, columns = scoring_of(model, spec), len(model.theta)
-            previous_run, is_wide = self._previous_run(spec, fingerprint), model.curvature != "full"
+            with opened_by(opener):
+                work = scoring_of(model, spec)
+            source, columns, is_wide = opener.first(spec.told_data), len(model.theta), model.curvature != "full"
+        fingerprint = _identify(spec, self._fingerprint(source), spec.model, spec.unseen, *filter(None, [asked]))
+        previous_run = PreviousRun() if is_pending else self._previous_run(spec, fingerprint)
         for output in spec.outputs:
             check_destination(output, inputs=[spec.model, *(chunk.file for chunk in work.chunks)])
-        planned = Planned(spec, source.fingerprint, fingerprint, previous_run, columns, scored=work.chunks)
+        planned = Planned(
+            spec, source.fingerprint, fingerprint, previous_run, columns, scored=work.chunks, opener=opener.sources_only
+        )
         matrix = (WideFootprint if is_wide else Footprint).matrix(columns)
         return self._with_memory(planned, work.memory + (4 if spec.interval else 2) * matrix)
 
     def _use(self, spec: JobSpec) -> Planned:
-        models, work, _ = USES[spec.kind](spec)
-        look = self._open(spec.told_data).fingerprint if spec.data else str
+        with opened_by(opener := _Opener(self._open)):
+            models, work, _ = USES[spec.kind](spec)
+        source = opener.first(spec.told_data) if spec.data else None
+        look: Callable[[], str] = source.fingerprint if source else str
         asked = spec.model_dump(exclude={"name", "group", "priority", "after"}, exclude_defaults=True)
-        fingerprint = _identify(spec, look(), asked)
+        fingerprint = _identify(spec, self._fingerprint(source) if source else "", asked)
         for output in spec.outputs:
             check_destination(output, inputs=[*spec.inputs, *(chunk.file for chunk in work.chunks)])
         columns = max(len(model.theta) for model in models)
-        planned = Planned(spec, look, fingerprint, self._previous_run(spec, fingerprint), columns, scored=work.chunks)
+        planned = Planned(
+            spec,
+            look,
+            fingerprint,
+            self._previous_run(spec, fingerprint),
+            columns,
+            scored=work.chunks,
+            opener=opener.sources_only,
+        )
         matrices = (
             (Footprint if each.curvature == "full" else WideFootprint).matrix(len(each.theta)) for each in models
         )

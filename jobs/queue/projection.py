@@ -13,6 +13,7 @@ from fitonce.pipeline.formula.selection import possible_chunks, possible_files
 from fitonce.pipeline.formula.terms import used_columns
 from fitonce.pipeline.run.budget import PROCESS_BYTES
 from fitonce.pipeline.run.plan import Cuts, Footprint, Reserved, Sizes
+from fitonce.storage.formats import open_anew
 from fitonce.storage.source import Chunk, Source, open_bytes
 from fitonce.storage.units import MIB, format_size, parse_size
 
@@ -36,6 +37,7 @@ class Planned:
     scored: Sequence[Chunk] = ()
     update: Update | None = None  # If it keeps a state.
     border: int | None = None  # How many of the columns are foreseen outside its largest factor.
+    opener: Callable[[object], Source] = open_anew  # For a job without a solver. It has the source that was planned on.
 
     @property
     def fitted(self) -> Job:

@@ -1,14 +1,18 @@
 """Admitting the jobs of any number of submissions to one budget, and keeping their records."""
 
+import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from fitonce.cluster.errors import ClusterError
 from fitonce.cluster.ledger import Account, Ledger, Purse
 from fitonce.cluster.pool import Pool
 from fitonce.cluster.share import Share
+from fitonce.jobs.listing import OnDemand, on_workers
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.execution import Execution
 from fitonce.jobs.queue.history import History
@@ -18,13 +22,14 @@ from fitonce.jobs.queue.records import REPORT, UNFINISHED, Grant, State, Submiss
 from fitonce.jobs.queue.reporting import Reporting
 from fitonce.jobs.queue.tracker import JobTracker
 from fitonce.pipeline.numerics.allocator import return_freed_memory
-from fitonce.storage.errors import abridge
+from fitonce.storage.errors import InputError, abridge
 from fitonce.storage.files.drafts import clear_abandoned
 from fitonce.storage.files.locks import claim
 from fitonce.storage.units import format_size
 
 _WRITE_EVERY_SECONDS = 1.0  # Of progress alone. A change of state is written at once.
 _MOST_PASSINGS = 8  # Of a job that waits for memory, by others of its priority.
+_PLANNING_PRIORITY = sys.maxsize  # The runner does nothing else meanwhile.
 _HALT_SECONDS = 60  # For jobs to write their checkpoints.
 
 
@@ -49,8 +54,10 @@ class _Running:
 class Runner:
     """Used by one thread, which calls `step` again and again."""
 
-    def __init__(self, home: Home, capacity: Capacity) -> None:
-        self._home, self.capacity = home, capacity
+    def __init__(self, home: Home, capacity: Capacity, cluster: OnDemand, patience: float) -> None:
+        """Planning reads footers by itself for `patience` seconds, rather than start the cluster."""
+        self._home, self.capacity, self.cluster, self._patience = home, capacity, cluster, patience
+        self._patient_until = 0.0
         self._ledger = Ledger(capacity.limits)
         self._open: list[_Submitted] = []
         self._running: list[_Running] = []
@@ -73,11 +80,12 @@ class Runner:
             submission.seconds, sum(one.core_seconds for one in used), sum(one.bytes_read for one in used)
         )
         account = Account(limits, self._ledger.root)
-        tracker = JobTracker(folder, submission, history, self.capacity, Purse(self._ledger, account))
+        tracker = JobTracker(folder, submission, history, self.capacity, Purse(self._ledger, account), self._spread)
         submission.memory, submission.baseline = self.capacity.memory, self.capacity.baseline
         self._open.append(_Submitted(tracker, account, locks.pop_all(), submission.seconds))
         for later in self._home.later_runs(submission):
             tracker.supersede(later)
+        self._patient_until = time.monotonic() + self._patience
         tracker.begin()
         self._record()
         return True
@@ -106,6 +114,7 @@ class Runner:
 
     def leave(self, state: State, note: str) -> None:
         """After `halt`: record what is unfinished as being in this state, and let go of it."""
+        self.cluster.close()
         for opened in self._open:
             tracker = opened.tracker
             for job in (job for job in tracker.submission.jobs if job.state in UNFINISHED):
@@ -121,6 +130,39 @@ class Runner:
                     tracker.notify(waits=True)
                     tracker.submission.write(tracker.folder.record)
         self._open.clear()
+
+    def _spread(
+        self, account: Account, function: Callable[[Any, Any], Any], shared: Any, batches: Sequence[Any]
+    ) -> list[Any]:
+        """The map by which the planning of a job, which has this account, looks at many files."""
+        # A report holds every core until it ends, and this thread may not wait so long.
+        has_workers = self.capacity.cluster.kind != "threads" and not any(
+            _is_report(running.execution.unit) for running in self._running
+        )
+        found: list[Any] = []
+        for batch in batches:
+            if has_workers and (self.cluster.running or time.monotonic() >= self._patient_until):
+                return found + self._on_workers(account, function, shared, batches[len(found) :])
+            found.append(function(shared, batch))
+        return found
+
+    def _on_workers(self, account: Account, *work: Any) -> list[Any]:
+        @contextmanager
+        def sharing() -> Iterator[Share]:
+            pool = self.cluster.pool()
+            self._ledger.resize(pool.cores())
+            own = self._ledger.open(account, priority=_PLANNING_PRIORITY)
+            assert own
+            try:
+                with Share(pool, self._ledger, own) as share:
+                    yield share
+            except ClusterError as error:
+                pool.cores()  # If the cluster lasts, just this job is refused.
+                raise InputError(error) from error
+            finally:
+                self._ledger.close(own)
+
+        return on_workers(sharing, *work)
 
     def _note_memory(self, peak: int) -> None:
         begun = [running for running in self._running if running.execution.share.account.began is not None]

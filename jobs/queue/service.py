@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fitonce.cluster.pool import Pool
     from fitonce.jobs.queue.runner import Runner
 
+CHECK_SECONDS = 8  # That `submit` waits for its jobs to be checked. For so long, no check waits for workers.
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 120
 _BEHIND = "For an earlier run of the same spec."
@@ -137,8 +138,7 @@ def _main() -> None:
     record = Service(**settings | {"pid": os.getpid(), "host": socket.gethostname(), "cluster": public})
     record.write(home.service_record)
 
-    from fitonce.jobs.queue.runner import Runner
-    from fitonce.jobs.queue.session import serve
+    from fitonce.jobs.queue.session import new_runner, serve
     from fitonce.jobs.stop import Stop
 
     def tell(text: str) -> None:
@@ -163,12 +163,12 @@ def _main() -> None:
             leaving.push(gate.pop_all())  # Whoever submits now waits for our end, and starts another.
         return False
 
-    runner = Runner(home, Capacity(budget, cluster))
+    runner = new_runner(home, Capacity(budget, cluster), tell, patience=CHECK_SECONDS)
     intake, note = _Intake(home, runner, record), "The cluster was stopped. It goes on when one is started."
     with ExitStack() as leaving, Stop() as signals:
         try:
             if has_work():
-                serve(runner, home, signals, tell, goes_on)
+                serve(runner, signals, goes_on)
         except KeyboardInterrupt:
             pass
         except (ClusterError, InputError) as error:
@@ -176,7 +176,8 @@ def _main() -> None:
             record.write(home.service_record)
             if record.until_idle and not record.is_ready:  # Nobody may ever start the cluster that they ask for.
                 leaving.enter_context(home.gate())
-                intake.is_empty()
+                with suppress(ClusterError):  # Planning may ask for it again.
+                    intake.is_empty()
                 runner.leave("failed", record.error)
             note = f"{record.error} It goes on when a cluster is started."
         finally:

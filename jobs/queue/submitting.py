@@ -11,8 +11,6 @@ from fitonce.jobs.queue.spec import Spec
 from fitonce.jobs.queue.tables import StatusDisplay
 from fitonce.storage.errors import InputError
 
-_CHECK_SECONDS = 8
-
 
 def submit(spec: Spec, home: Home) -> Folder:
     """To the running cluster, or else to one that has the spec's cores and memory, and ends when the queue is empty."""
@@ -36,7 +34,7 @@ def submit(spec: Spec, home: Home) -> Folder:
 
 def await_check(folder: Folder) -> Submission | None:
     """The record once the cluster has checked the jobs against their data, or None if that takes long."""
-    end = time.monotonic() + _CHECK_SECONDS
+    end = time.monotonic() + service.CHECK_SECONDS
     while time.monotonic() < end:
         submission = Submission.read(folder.record)
         if submission.baseline is not None or any(job.note for job in submission.jobs):

@@ -1,10 +1,12 @@
 """One submission on its way: which of its jobs can start, and what became of the others."""
 
 import graphlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from fitonce.cluster.ledger import Account, Limits, Purse
 from fitonce.jobs.queue.capacity import Capacity
@@ -19,6 +21,7 @@ from fitonce.jobs.queue.reporting import report_unit
 from fitonce.jobs.queue.settings import JobSpec
 from fitonce.jobs.queue.spec import load_hooks
 from fitonce.storage.errors import InputError, abridge
+from fitonce.storage.files.spreading import spread_by
 from fitonce.storage.files.toll import paid_by
 from fitonce.storage.urls import redacted
 
@@ -58,7 +61,10 @@ class JobTracker:
         history: History,
         capacity: Capacity,
         purse: Purse,
+        spread: Callable[..., list[Any]],
     ) -> None:
+        """Given an account as its first argument, `spread` is a map for `spread_by`."""
+        self._spread = spread
         self.folder, self.submission, self.history, self._capacity = folder, submission, history, capacity
         self._purse = purse  # The submission's.
         self.queue: list[Unit] = []  # Ready, and not yet admitted.
@@ -176,13 +182,15 @@ class JobTracker:
         return Planner(self._capacity, self.submission.budget, self.history)
 
     def _plan(self, planner: Planner, spec: JobSpec, too_few_columns: int = 0) -> Planned:
-        """The job pays for what is read to plan it."""
-        account = Account(Limits(), self._purse.account)
+        """The job pays for what is read to plan it, and for the tasks that read its footers."""
+        account = Account(Limits(cores=spec.options.get("threads") or math.inf), self._purse.account)
         try:
-            with paid_by(Purse(self._purse.ledger, account)):
+            with paid_by(Purse(self._purse.ledger, account)), spread_by(partial(self._spread, account)):
                 return planner.plan(spec, too_few_columns)
         finally:
-            self.jobs[spec.name].used.bytes_read += account.bytes_read
+            used = self.jobs[spec.name].used
+            used.bytes_read += account.bytes_read
+            used.core_seconds += account.core_seconds(self._purse.ledger.clock())
 
     def _refuse(self, name: str, error: InputError) -> None:
         state: State = "failed" if self.jobs[name].started else "refused"

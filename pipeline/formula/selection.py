@@ -2,9 +2,9 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,20 @@ def draws(batch: Batch, salt: int) -> Floats:
 
 def possible_chunks(source: Source, columns: Sequence[str], where: Factor | None) -> Sequence[Chunk]:
     """Without those whose partition or statistics show that no row meets the condition."""
-    chunks = possible_files(source, where).chunks(columns)
-    return [chunk for chunk in chunks if _may_be(True, where.expression, chunk)] if where else chunks
+    return source.chunks_that(_MayMeet(where.expression), columns) if where else source.chunks(columns)
 
 
 def possible_files(source: Source, where: Factor | None) -> Source:
     """Without those of a table that its log rules out. The condition's columns need not be read from it."""
-    return source.within(partial(_may_be, True, where.expression)) if where else source
+    return source.within(_MayMeet(where.expression)) if where else source
+
+
+@dataclass(frozen=True)
+class _MayMeet:
+    condition: Expression
+
+    def __call__(self, rows: Bounded) -> bool:
+        return _may_be(True, self.condition, rows)
 
 
 def _meets(batch: Batch, condition: Factor) -> Mask:

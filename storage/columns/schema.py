@@ -164,6 +164,7 @@ class Schemas:
         self._key_texts: dict[str, set[str]] = {}
         self._categories: set[str] = set()
         self._orders: dict[str, dict[Order, str]] = {}  # column -> order -> the first file with it
+        self._last: tuple[pa.Schema, list[tuple[str, pa.DataType]], dict[str, str]] | None = None  # If it is settled.
         self.columns: dict[str, Sequence[str]] = {}
 
     def add(
@@ -177,7 +178,22 @@ class Schemas:
 
         A list of floats is a vector if `length_of` tells the length of its first lists.
         """
-        fields = [*schema, *(pa.field(key, value.type) for key, value in (keys or {}).items())]
+        key_types = [(key, value.type) for key, value in (keys or {}).items()]
+        if self._last and self._last[0] is schema and self._last[1] == key_types:  # As most files of a table.
+            names = self._last[2]
+        else:
+            fields = [*schema, *(pa.field(*each) for each in key_types)]
+            names = self._add_fields(file, fields, length_of)
+            lacks_length = any(is_float_list(each.type) and names[each.name] in self._stored_as for each in fields)
+            self._last = None if lacks_length else (schema, key_types, names)
+        for key, value in (keys or {}).items():
+            if kind_of(value.type) is Kind.TIME:
+                self._categories.add(names[key])
+            elif value.type == pa.string():
+                self._key_texts.setdefault(names[key], set()).update([value.as_py()] if value.is_valid else [])
+        return names
+
+    def _add_fields(self, file: str, fields: list[pa.Field], length_of: Callable[[str], int] | None) -> dict[str, str]:
         names = self._spelling(file, tuple(field.name for field in fields))
         for field in fields:
             name, dtype = names[field.name], field.type
@@ -192,11 +208,6 @@ class Schemas:
                     self.columns[name] = Index(self.columns[name])
             if length_of and is_float_list(dtype) and name in self._stored_as:
                 self._list(name, length_of(field.name) or None)
-        for key, value in (keys or {}).items():
-            if kind_of(value.type) is Kind.TIME:
-                self._categories.add(names[key])
-            elif value.type == pa.string():
-                self._key_texts.setdefault(names[key], set()).update([value.as_py()] if value.is_valid else [])
         return names
 
     def add_table(self, file: str, table: pa.Table) -> dict[str, str]:
@@ -314,6 +325,9 @@ class SchemaSource:
 
     @abstractmethod
     def chunks(self, columns: Sequence[str]) -> Sequence[Chunk]: ...
+
+    def chunks_that(self, may_hold: Callable[[Bounded], bool], columns: Sequence[str]) -> Sequence[Chunk]:
+        return list(filter(may_hold, self.chunks(columns)))
 
     def rows(self, columns: Sequence[str]) -> int:
         return sum(chunk.rows for chunk in self.chunks(columns))

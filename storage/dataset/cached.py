@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from fitonce.storage.files.location import digest
+from fitonce.storage.files.source import FileSource
 from fitonce.storage.source import Bounded, Chunk, Source
 
 
@@ -18,17 +20,29 @@ class CachedSource:
         self.is_category = source.is_category
         self.order = source.order
         self.dtype = source.dtype
-        self._source = source
+        self.source = source
         self._chunks: dict[tuple[str, ...], Sequence[Chunk]] = {}
+        self._possible: dict[object, Sequence[Chunk]] = {}
 
     def chunks(self, columns: Sequence[str]) -> Sequence[Chunk]:
         if (key := tuple(columns)) not in self._chunks:
-            self._chunks[key] = self._source.chunks(columns)
+            self._chunks[key] = self.source.chunks(columns)
         return self._chunks[key]
 
+    def chunks_that(self, may_hold: Callable[[Bounded], bool], columns: Sequence[str]) -> Sequence[Chunk]:
+        if (key := (may_hold, *columns)) not in self._possible:
+            self._possible[key] = self.source.chunks_that(may_hold, columns)
+        return self._possible[key]
+
+    def first_fingerprint(self) -> str:
+        """For one that was just opened. Its files are not listed again."""
+        if isinstance(self.source, FileSource) and not self.version:
+            return digest(self.source.listed)
+        return self.fingerprint()
+
     def rows(self, columns: Sequence[str]) -> int:
-        return self._source.rows(columns) if self.version else sum(chunk.rows for chunk in self.chunks(columns))
+        return self.source.rows(columns) if self.version else sum(chunk.rows for chunk in self.chunks(columns))
 
     def within(self, may_hold: Callable[[Bounded], bool]) -> Source:
         """A table shares the chunks of each file by itself."""
-        return self._source.within(may_hold) if self.version else self
+        return self.source.within(may_hold) if self.version else self

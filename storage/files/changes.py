@@ -4,17 +4,16 @@ import os
 import socket
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from fitonce.storage.errors import InputError, reading
 from fitonce.storage.files.location import Stamp, stamp_of
-
-_REMOTE_FILES_AT_ONCE = 16
+from fitonce.storage.files.spreading import look_at, look_here
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,14 @@ class Snapshot:
 
     @classmethod
     def of(cls, filesystem: fsspec.AbstractFileSystem, paths: Collection[str]) -> "Snapshot":
-        return cls(filesystem, _stamps(filesystem, paths))
+        """Workers may ask for remote stamps. Of a local file they may have a copy, with a stamp of its own."""
+        if isinstance(filesystem, LocalFileSystem):
+            return cls(filesystem, _stamps(filesystem, paths))
+        stamps = look_at(partial(_stamp, filesystem), list(paths), is_local=False)
+        return cls(filesystem, dict(zip(paths, stamps, strict=True)))
 
     def only(self, paths: Iterable[str]) -> "Snapshot":
-        return replace(self, stamps={path: self.stamps[path] for path in paths})
+        return Snapshot(self.filesystem, {path: self.stamps[path] for path in paths}, self.host, self.taken)
 
     def including(self, paths: Iterable[str]) -> "Snapshot":
         return replace(self, stamps={**self.stamps, **_stamps(self.filesystem, set(paths) - self.stamps.keys())})
@@ -61,14 +64,13 @@ class Snapshot:
 
 
 def _stamps(filesystem: fsspec.AbstractFileSystem, paths: Collection[str]) -> dict[str, Stamp | None]:
-    def stamp(path: str) -> Stamp | None:
-        filesystem.invalidate_cache(path)
-        try:
-            return stamp_of(filesystem.info(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    stamps = look_here(partial(_stamp, filesystem), list(paths), isinstance(filesystem, LocalFileSystem))
+    return dict(zip(paths, stamps, strict=True))
 
-    if isinstance(filesystem, LocalFileSystem) or len(paths) == 1:
-        return {path: stamp(path) for path in paths}
-    with ThreadPoolExecutor(_REMOTE_FILES_AT_ONCE) as threads:
-        return dict(zip(paths, threads.map(stamp, paths), strict=True))
+
+def _stamp(filesystem: fsspec.AbstractFileSystem, path: str) -> Stamp | None:
+    filesystem.invalidate_cache(path)
+    try:
+        return stamp_of(filesystem.info(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None

@@ -42,6 +42,7 @@ class Location:
     query: str = field(default="", repr=False)  # Of a web address. The file system adds it to each path.
     version: str = ""  # Of a table with a log: what follows the @ in `sales@v12`.
     first_row: int = 0  # Of a Zarr store. A reader leaves those before it.
+    listed: dict[str, Stamp] | None = field(default=None, compare=False, repr=False)  # Its data files, a moment ago.
 
     @property
     def known(self) -> Known:

@@ -25,7 +25,7 @@ class DataFile:
 
     path: str
     size: int
-    opening: uuid.UUID  # Tells this reading of the file from one before it was rewritten.
+    opening: bytes  # Tells this reading of the file from one before it was rewritten.
     is_local: bool = field(compare=False)
     snapshot: Snapshot = field(compare=False)
     keys: dict[str, pa.Scalar] = field(compare=False)  # The columns that its path holds.
@@ -122,10 +122,11 @@ class FileSource(SchemaSource):
         self.schemas = Schemas()
         self._location = location
         with reading(self.name):
+            self.listed = location.listed or data_files(location)
             stamps = self.listing()
             self._outer_keys = outer_keys(location)
             snapshot = Snapshot.of(location.filesystem, stamps.keys() - location.skipped)
-        opening = uuid.uuid4()
+        opening = uuid.uuid4().bytes
         self.files = [
             DataFile(path, stamp.size, opening, location.is_local, snapshot.only([path]), keys)
             for (path, stamp), keys in zip(stamps.items(), partition_keys(list(stamps), location), strict=True)
@@ -133,7 +134,7 @@ class FileSource(SchemaSource):
         ]
 
     def listing(self) -> dict[str, Stamp]:
-        return data_files(self._location)
+        return self.listed
 
     def fingerprint(self) -> str:
         with reading(self.name):
@@ -141,7 +142,7 @@ class FileSource(SchemaSource):
 
     def add(self, file: DataFile, schema: pa.Schema, length_of: Callable[[str], int] | None = None) -> dict[str, str]:
         """Returns the table's name for each of the file's columns."""
-        for name in set(file.keys).intersection(schema.names):
+        for name in set(file.keys).intersection(schema.names if file.keys else ()):
             del file.keys[name]  # The file's own copy of a key has the writer's type.
         names = self.schemas.add(file.path, schema, file.keys, length_of)
         file.respelled.update({name: own for own, name in names.items() if name != own})

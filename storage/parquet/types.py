@@ -13,9 +13,14 @@ from fitonce.storage.columns.values import PARQUET_INTERVAL
 INT96_UNIT = "us"  # Of Spark's and Hive's times. In nanoseconds, the usual end date 9999-12-31 would wrap to 1816.
 
 
+def stored_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
+    """Not `footer.schema`, which makes a cycle: thousands of footers would then await the garbage collector."""
+    return pq.ParquetSchema(footer)
+
+
 def arrow_schema(footer: pq.FileMetaData) -> pa.Schema:
     """As its columns are read."""
-    schema = footer.schema.to_arrow_schema()
+    schema = stored_schema(footer).to_arrow_schema()
     types = set(schema.types)
     if "timestamp[ns" in "".join(map(str, types)):
         reader = pq.ParquetFile(pa.BufferReader(b""), metadata=footer, coerce_int96_timestamp_unit=INT96_UNIT)
@@ -24,7 +29,7 @@ def arrow_schema(footer: pq.FileMetaData) -> pa.Schema:
         schema = pa.schema([field.with_type(declared_type(field)) for field in schema], schema.metadata)
     if PARQUET_INTERVAL not in types:
         return schema
-    intervals = {leaf.path for leaf in footer.schema if leaf.converted_type == "INTERVAL"}
+    intervals = {leaf.path for leaf in stored_schema(footer) if leaf.converted_type == "INTERVAL"}
     return pa.schema([field.with_type(pa.duration("us")) if field.name in intervals else field for field in schema])
 
 

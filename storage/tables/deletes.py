@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fitonce.storage.parquet.source import ParquetChunk
+from fitonce.storage.parquet.chunk import ParquetChunk
 from fitonce.storage.source import Batch, Chunk, Meter, WrappedChunk
 
 if TYPE_CHECKING:  # Workers need none of the libraries of tables.

@@ -3,10 +3,10 @@
 import copy
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,8 +15,9 @@ from fitonce.storage.errors import InputError, reading
 from fitonce.storage.files.changes import Snapshot
 from fitonce.storage.files.location import Stamp, digest
 from fitonce.storage.files.source import DataFile
-from fitonce.storage.parquet.source import ParquetSource, footers, list_length
-from fitonce.storage.parquet.types import arrow_schema
+from fitonce.storage.files.spreading import look_at, look_here
+from fitonce.storage.parquet.footer import Facts, facts_of
+from fitonce.storage.parquet.source import ParquetSource, list_length
 from fitonce.storage.source import Bounded, Chunk, Names, TableVersion, least_chunk_rows
 from fitonce.storage.tables.deletes import without_rows
 from fitonce.storage.tables.table import Field, LoggedFile, Table
@@ -25,7 +26,6 @@ if TYPE_CHECKING:  # It comes with the extras.
     from pyroaring import BitMap64
 
 _FIELD_ID, _PHYSICAL_NAME = b"PARQUET:field_id", b"delta.columnMapping.physicalName"
-_VECTORS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ class _Opened:
     file: DataFile
     deleted: "BitMap64 | None"
     changed_records: list[str]  # The columns whose inner fields are not those that the table has now.
+
+
+class _Found(NamedTuple):
+    """A field of the table, in a file."""
+
+    own: str | None  # The file's name for it.
+    is_taken: bool  # Whether the file uses the table's name itself.
+    has_changed: bool  # Whether it holds records with other fields.
 
 
 @dataclass(frozen=True)
@@ -57,9 +65,10 @@ class LoggedSource(ParquetSource):
         self.version = TableVersion(table.format_name, table.id, table.version)
         self.logged = list(table.files.values())
         self._fields = {field.name: field for field in table.fields}
-        self._groups, self._ordered, self.footer_bytes = {}, set(), 0
+        self._location, self._facts, self._ordered, self.footer_bytes = table.location, {}, set(), 0
         self._opened: dict[LoggedFile, _Opened] = {}
         self._chunks: dict[tuple[str, ...], dict[LoggedFile, list[Chunk]]] = {}
+        self._last: tuple[pa.Schema, list[_Found]] | None = None
         self._least_rows = least_chunk_rows(sum(file.stored_rows or 0 for file in self.logged))
         self.schemas = Schemas()
         schema = pa.schema((field.name, field.dtype) for field in table.fields)
@@ -120,58 +129,74 @@ class LoggedSource(ParquetSource):
     def _open(self, files: Sequence[LoggedFile]) -> None:
         """A table's files are never written again, so they are not watched for changes."""
         location = self.table.location
-        unwatched = Snapshot(location.filesystem, {})
+        unwatched, opening = Snapshot(location.filesystem, {}), uuid.uuid4().bytes
         new = {
-            each: DataFile(each.path, each.size, uuid.uuid4(), location.is_local, unwatched, {})
-            for each in files
+            each: DataFile(each.path, each.size, opening + b"%d" % place, location.is_local, unwatched, {})
+            for place, each in enumerate(files)  # A file may be in a table twice.
             if each not in self._opened
         }
-        with self._explaining_absence(), ThreadPoolExecutor(_VECTORS_AT_ONCE) as threads:
-            marked = [each for each in new if each.deletes]
-            deleted = dict(zip(marked, (map if location.is_local else threads.map)(_deleted, marked), strict=True))
-            for (logged, file), footer in zip(new.items(), footers(list(new.values())), strict=True):
-                if logged.stored_rows not in (None, footer.num_rows):
-                    raise InputError(f"{file.path} has {footer.num_rows:,} rows, and the log {logged.stored_rows:,}.")
-                with reading(file.path):
-                    changed = self._match(logged, file, arrow_schema(footer))
-                self._opened[logged] = _Opened(file, deleted.get(logged), changed)
-                self.add_groups(file, footer)
-
-    @contextmanager
-    def _explaining_absence(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as fault:
-            if not isinstance(fault.__cause__, FileNotFoundError):
-                raise
-            cause = (
-                f"It belongs to version {self.table.version} of the table. A vacuum or an expiry may have removed it."
-            )
-            raise InputError(f"{fault} {cause}") from fault
+        marked, version = [each for each in new if each.deletes], self.table.version
+        deleted = dict(zip(marked, look_here(partial(_deleted, version), marked, location.is_local), strict=True))
+        found = look_at(partial(_facts, version), list(new.values()), location.is_local)
+        for (logged, file), facts in zip(new.items(), found, strict=True):
+            if logged.stored_rows not in (None, facts.rows):
+                raise InputError(f"{file.path} has {facts.rows:,} rows, and the log {logged.stored_rows:,}.")
+            with reading(file.path):
+                changed = self._match(logged, file, facts.schema)
+            self._opened[logged] = _Opened(file, deleted.get(logged), changed)
+            self.keep(file, facts)
 
     def _match(self, logged: LoggedFile, file: DataFile, schema: pa.Schema) -> list[str]:
         """Tell the file its own name for each column, or the value of one that it lacks. Gives `changed_records`."""
-        by_id = {_note(each, _FIELD_ID): each.name for each in schema if _note(each, _FIELD_ID)}
-        if not (by_id or any(field.names for field in self.table.fields)):
-            raise self.table.refusal(f"a file without field ids, {file.path}, and no mapping of names")
-        names, partition, changed = Names(schema.names), logged.partition(), []
-        for field in self.table.fields:
-            if by_id and field.field_id is not None:
-                own = by_id.get(str(field.field_id))
-            else:
-                own = next(filter(None, map(names.find, field.names)), None)
+        partition, changed = logged.partition(), []
+        for field, (own, is_taken, has_changed) in zip(self.table.fields, self._found_in(file, schema), strict=True):
             if own is None or (field.identity in partition and self.table.prefers_partitions):
-                own = f"{field.name}\0" if names.find(field.name) else field.name  # The file uses that name itself.
+                own = f"{field.name}\0" if is_taken else field.name
                 file.keys[own] = pa.scalar(partition.get(field.identity, field.default), field.dtype)
-            elif not _has_same_fields(schema.field(own).type, field.dtype):
+            elif has_changed:
                 changed.append(field.name)
             if own != field.name:
                 file.respelled[field.name] = own
         return changed
 
+    def _found_in(self, file: DataFile, schema: pa.Schema) -> list[_Found]:
+        """For each of the table's fields. Most files have the schema of the one before."""
+        if self._last and self._last[0] is schema:
+            return self._last[1]
+        by_id = {_note(each, _FIELD_ID): each.name for each in schema if _note(each, _FIELD_ID)}
+        if not (by_id or any(field.names for field in self.table.fields)):
+            raise self.table.refusal(f"a file without field ids, {file.path}, and no mapping of names")
+        names, found = Names(schema.names), []
+        for field in self.table.fields:
+            if by_id and field.field_id is not None:
+                own = by_id.get(str(field.field_id))
+            else:
+                own = next(filter(None, map(names.find, field.names)), None)
+            has_changed = own is not None and not _has_same_fields(schema.field(own).type, field.dtype)
+            found.append(_Found(own, bool(names.find(field.name)), has_changed))
+        self._last = schema, found
+        return found
 
-def _deleted(file: LoggedFile) -> "BitMap64":
-    deleted = file.deleted()
+
+@contextmanager
+def _explaining_absence(version: int | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as fault:
+        if not isinstance(fault.__cause__, FileNotFoundError):
+            raise
+        cause = f"It belongs to version {version} of the table. A vacuum or an expiry may have removed it."
+        raise InputError(f"{fault} {cause}") from fault
+
+
+def _facts(version: int | None, file: DataFile) -> Facts:
+    with _explaining_absence(version):
+        return facts_of(file)
+
+
+def _deleted(version: int | None, file: LoggedFile) -> "BitMap64":
+    with _explaining_absence(version):
+        deleted = file.deleted()
     if len(deleted) != file.deleted_rows:
         raise InputError(f"The deletion vector of {file.path} is damaged: it has other rows than the log counts.")
     return deleted

@@ -9,7 +9,7 @@ from wide_cases import FORMULA, L2, clicks, exact_ridge
 import fitonce
 from fitonce.jobs.workloads import TwoGaussians
 from fitonce.pipeline.inference.estimate import measure_gap
-from fitonce.storage.parquet.source import ParquetChunk
+from fitonce.storage.parquet.chunk import ParquetChunk
 
 
 def alone(job, **changes):

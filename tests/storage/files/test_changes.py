@@ -16,7 +16,7 @@ from serving import serving
 import fitonce
 from fitonce import InputError
 from fitonce.storage.formats import open_source
-from fitonce.storage.parquet.source import ParquetChunk
+from fitonce.storage.parquet.chunk import ParquetChunk
 from fitonce.storage.source import Meter
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
