@@ -51,17 +51,17 @@ class _Opener:
     def __init__(self, opener: Callable[[object], CachedSource]) -> None:
         self._opener, self._sources = opener, dict[object, CachedSource]()
 
-    def __call__(self, data: object) -> CachedSource:
-        return self._sources.setdefault(data, self._opener(data))
+    def __call__(self, data: object) -> Source:
+        return self._sources.setdefault(data, self._opener(data)).source
 
     def first(self, otherwise: object) -> CachedSource:
-        return next(iter(self._sources.values()), None) or self(otherwise)
+        return next(iter(self._sources.values()), None) or self._opener(otherwise)
 
     @property
     def sources_only(self) -> Callable[[object], Source]:
         """It keeps no other job's source alive."""
         sources = self._sources
-        return lambda data: sources.get(data) or open_anew(data)
+        return lambda data: sources[data].source if data in sources else open_anew(data)
 
 
 class Planner:
@@ -113,9 +113,8 @@ class Planner:
                 "l2": job.objective.l2,
                 "keep_rows": job.own_sizes.keep_rows if options.solver != "batch" else None,
             }
-        fingerprint = _identify(
-            spec, look() if update else self._fingerprint(self._open(spec.told_data)), spec.formula, shaping
-        )
+        listed = look() if update else self._fingerprint(self._open(spec.told_data))
+        fingerprint = _identify(spec, listed, spec.formula, shaping)
         planned = Planned(spec, look, fingerprint, self._previous_run(spec, fingerprint), 0, job, update=update)
         if not job:
             return self._with_memory(planned, _merging_bytes(spec, [state_file.read_info(spec.states[0])]))
@@ -165,7 +164,7 @@ class Planner:
         asked = spec.model_dump(include={"interval", "keep", "no_offset", "options"}, exclude_defaults=True)
         is_pending = False
         if writer and writer.job and not writer.previous_run.outcome:
-            is_pending, source = True, opener(spec.told_data)
+            is_pending, source = True, self._open(spec.told_data)
             problem, columns = writer.job.problem, writer.columns
             is_wide, formula = writer.job.grows_linearly, problem.formula.with_effects_as_terms()
             layout = Layout.empty(replace(formula, offset=None) if spec.no_offset else formula)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, groupby, repeat
+from itertools import accumulate, chain, groupby, islice, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -186,14 +186,16 @@ def cut(
     columns, entries = runs[0].columns, np.zeros(len(heights), np.int64)
     if any(pa.types.is_nested(column.dtype) for column in columns):
         entries = np.fromiter(_look_up(_entry_bytes, runs), np.int64)
-    is_single = np.fromiter(map(len, chain.from_iterable(each.groups for each in runs)), np.int64) == 1
+    all_groups = [run for each in runs for run in each.groups]
+    is_single = np.fromiter(map(len, all_groups), np.int64) == 1
     memory, is_streamed = _memory(
         columns, np.array(heights, np.int64), np.array(pages, np.int64), entries, is_single, reads_all
     )
-    all_starts, all_rows, all_memory, all_streamed = map(iter, (first_rows, heights, memory, is_streamed))
-    for file, own, groups in runs:
-        sources = repeat(file, len(groups))  # It ends first, so the others lose nothing.
-        yield list(map(ParquetChunk, sources, all_starts, all_rows, repeat(own), groups, all_memory, all_streamed))
+    sources = chain.from_iterable(repeat(each.file, len(each.groups)) for each in runs)
+    spellings = chain.from_iterable(repeat(each.columns, len(each.groups)) for each in runs)
+    chunks = map(ParquetChunk, sources, first_rows, heights, spellings, all_groups, memory, is_streamed)
+    for each in runs:
+        yield list(islice(chunks, len(each.groups)))
 
 
 @lru_cache(maxsize=16)  # Most writers give all files the same row groups.
