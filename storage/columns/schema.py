@@ -57,6 +57,10 @@ class Column:
     narrowest: pa.DataType | None = None  # The shortest floats that it has in any file, if it has longer ones too.
     width: int = 0  # Of the vector that it is part of.
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Each task carries all its columns, and a dataclass with slots pickles slowly."""
+        return Column, (self.name, self.stored, self.position, self.dtype, self.narrowest, self.width)
+
     def extract(self, stored: pa.Array) -> pa.Array:
         """This column, out of the stored one."""
         if pa.types.is_null(stored.type):

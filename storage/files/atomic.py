@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fitonce.storage.errors import InputError, writing
@@ -20,8 +20,18 @@ def check_destination(path: str | os.PathLike[str], inputs: Iterable[str] = ()) 
     folder = next(parent for parent in target.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
-    if target.exists() and any(target.is_relative_to(Path(file).resolve()) for file in set(inputs)):
+    if target.exists() and _is_within(target, set(inputs)):
         raise InputError(f"Cannot write {path}: it is an input of this command. Choose another name.")
+
+
+def _is_within(target: Path, inputs: Iterable[str]) -> bool:
+    """There may be very many, and to resolve a path takes ten times as long as to find its inode."""
+    inodes = {place.stat().st_ino for place in (target, *target.parents)}
+    for file in inputs:
+        with suppress(OSError, ValueError):  # It may be remote.
+            if os.stat(file).st_ino in inodes and target.is_relative_to(Path(file).resolve()):
+                return True
+    return False
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
 
 from fitonce.storage.columns.schema import Column, Schemas, SchemaSource, extract
 from fitonce.storage.errors import InputError, reading
@@ -30,6 +31,19 @@ class DataFile:
     snapshot: Snapshot = field(compare=False)
     keys: dict[str, pa.Scalar] = field(compare=False)  # The columns that its path holds.
     respelled: dict[str, str] = field(compare=False, default_factory=dict)
+
+    def flattened(self) -> tuple[Any, ...]:
+        """For `unflattened`. Plain values pickle several times as fast as objects."""
+        seen = self.snapshot
+        stamps = [(path, stamp and tuple(stamp)) for path, stamp in seen.stamps.items()]
+        own = self.path, self.size, self.opening, self.is_local
+        return own, self.keys, self.respelled, seen.filesystem, stamps, seen.host, seen.taken
+
+    @staticmethod
+    def unflattened(flat: tuple[Any, ...]) -> "DataFile":
+        (path, size, opening, is_local), keys, respelled, filesystem, stamps, host, taken = flat
+        snapshot = Snapshot(filesystem, {name: stamp and Stamp(*stamp) for name, stamp in stamps}, host, taken)
+        return DataFile(path, size, opening, is_local, snapshot, keys, respelled)
 
     def own(self, name: str) -> str:
         """Its own name for a column, which the table may have in another letter case."""
@@ -125,7 +139,10 @@ class FileSource(SchemaSource):
             self.listed = location.listed or data_files(location)
             stamps = self.listing()
             self._outer_keys = outer_keys(location)
-            snapshot = Snapshot.of(location.filesystem, stamps.keys() - location.skipped)
+            if isinstance(location.filesystem, LocalFileSystem):
+                snapshot = Snapshot(location.filesystem, stamps)
+            else:  # A server may stamp a file in another way in its listing.
+                snapshot = Snapshot.of(location.filesystem, stamps.keys() - location.skipped)
         opening = uuid.uuid4().bytes
         self.files = [
             DataFile(path, stamp.size, opening, location.is_local, snapshot.only([path]), keys)

@@ -39,6 +39,11 @@ class ParquetChunk(FileChunk):
     memory: int
     is_streamed: bool  # Only to save memory: a column at a time decodes faster than a little of each in turn.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The coordinator pickles every chunk in every pass."""
+        rest = self.first_row, self.rows, self.columns, self.groups.start, self.groups.stop
+        return _unpickled, (self.source.flattened(), rest, self.memory, self.is_streamed)
+
     @property
     def read_ahead(self) -> int:
         return len(self.columns) * (self._buffer_size - LOCAL_BUFFER_BYTES) if self.is_streamed else 0
@@ -103,6 +108,11 @@ class ParquetChunk(FileChunk):
         ]
         columns = {name: column for part in parts for name, column in zip(part.column_names, part.columns, strict=True)}
         return (pa.table(columns) if columns else parts[0]).combine_chunks()
+
+
+def _unpickled(file: tuple[Any, ...], rest: tuple[Any, ...], memory: int, is_streamed: bool) -> ParquetChunk:
+    first_row, rows, columns, start, stop = rest
+    return ParquetChunk(DataFile.unflattened(file), first_row, rows, columns, range(start, stop), memory, is_streamed)
 
 
 def _number_bytes(dtype: pa.DataType) -> int:

@@ -18,7 +18,7 @@ def shuffled(chunks: Sequence[Chunk], seed: int) -> list[Chunk]:
     run then resembles the whole, which a plain shuffle gives only on average.
     """
     places = (np.random.default_rng(seed).random() + _GOLDEN * np.arange(len(chunks))) % 1
-    return [chunks[rank] for rank in np.argsort(np.argsort(places))]
+    return [chunks[rank] for rank in np.argsort(np.argsort(places)).tolist()]
 
 
 def interleaved(chunks: Sequence[Chunk], lanes: int, block_rows: int, meter: Meter) -> Iterator[list[Batch]]:
