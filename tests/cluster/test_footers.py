@@ -2,9 +2,12 @@
 
 import os
 import re
+import runpy
 import shutil
+import sys
 from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from lakes import Delta, Iceberg, day
-from nights import by_name, states
+from nights import by_name, states, until
 
 import fitonce
 from fitonce.cluster.errors import ClusterError
@@ -29,6 +32,7 @@ from fitonce.jobs.queue.submitting import record
 from fitonce.pipeline.model import scoring
 from fitonce.storage.files import spreading
 from fitonce.storage.files.location import Location
+from fitonce.storage.files.spreading import MANY_FILES
 
 FILES, ROWS = 24, 60
 NOWHERE = "tcp://127.0.0.1:1"  # No test connects to it.
@@ -162,6 +166,24 @@ def test_a_table_s_footers_are_read_there_too(client, tmp_path, opened, kind):
     os.remove(files[2])
     with pytest.raises(fitonce.InputError, match=f"{re.escape(files[2])}.*A vacuum"):
         fitonce.fit(lake, "y ~ x", cluster=client)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on the PATH, as an S3 server")
+def test_a_submitted_job_and_a_lone_fit_of_many_files_on_s3(night, parquet):
+    s3 = runpy.run_path(str(Path(__file__).with_name("test_s3.py")))
+    for number in range(MANY_FILES):
+        many = parquet(day(number, 20), f"many/{number}.parquet").parent
+    environment = s3["start_s3"](night, [], "127.0.0.1")
+    until(lambda: night.spawn(sys.executable, "-c", s3["UPLOAD"], many, env=environment).wait() == 0)
+    job, workers = {"data": "s3://bucket/many", "formula": "y ~ x", "out": "spec"}, {"kind": "local", "workers": 1}
+    lone = "fit", job["data"], "y ~ x", "--out", "lone", "--cluster", "local", "--workers", 1
+    for command in (lone, ("submit", night.spec(job, cluster=workers))):
+        status, out, err = night.call(*command, env=environment)
+        assert status == 0, out + err
+    until((night.folder / "spec").exists)
+    expected = fitonce.fit(many, "y ~ x").coefficients
+    assert night.model("lone").coefficients == night.model("spec").coefficients == expected
 
 
 def test_few_files_ask_for_no_cluster_before_the_formula_is_checked(folder, no_cluster):
