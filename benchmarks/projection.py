@@ -10,31 +10,30 @@ import copy
 import itertools
 import operator
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
-import psutil
 from common import DENSE, generated, verdicts
-from distributed import Client
 from simulation import SPREAD, Cluster, Cost, joins_for, round_seconds
+from stand_ins import Spent, stand_ins
 
 from fitonce.cluster.deployment import Deployment
 from fitonce.cluster.share import sole_share
 from fitonce.cluster.starting import open_pool
+from fitonce.jobs.budgeting import cluster_at_hand
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
 from fitonce.pipeline.run import loop
 from fitonce.pipeline.run.plan import make_plan
-from fitonce.pipeline.run.scan import Executor, InTurn, Observer, Pace, Scan, Task
+from fitonce.pipeline.run.scan import Executor, InTurn, Observer, Pace, Scan, Task, one_blas_thread
 from fitonce.pipeline.run.tree import FAN_IN, depth_for
 from fitonce.pipeline.solvers.online import rounds
 from fitonce.pipeline.solvers.online.learner import joined
@@ -99,37 +98,12 @@ def timed(work: Callable) -> tuple[float, object]:
     return time.process_time() - began, result
 
 
-class Spent(NamedTuple):
-    seconds: float
-    cpu: np.ndarray  # Of the coordinator and the scheduler.
-
-
-@contextmanager
-def rehearsal(folder: str, workers: int) -> Iterator[tuple[Executor, Callable[[Callable], Spent]]]:
-    """An executor on so many stand-ins, and a function that tells what some work costs."""
-    quiet, file = {"stderr": subprocess.DEVNULL, "cwd": folder}, f"{folder}/scheduler.json"
-    flags = ["--host", "127.0.0.1", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    scheduler = psutil.Popen([sys.executable, "-m", "dask", "scheduler", *flags, "--scheduler-file", file], **quiet)
-    stand_ins = [sys.executable, Path(__file__).absolute().with_name("stand_ins.py"), file, str(workers // 2)]
-    processes = [psutil.Popen(stand_ins, **quiet) for _ in range(2)]
-
-    def clocks() -> np.ndarray:
-        return np.array([time.monotonic(), time.process_time(), sum(scheduler.cpu_times()[:2])])
-
-    def spent(work: Callable) -> Spent:
-        before, _ = clocks(), work()
-        seconds, *cpu = clocks() - before
-        return Spent(seconds, np.array(cpu))
-
-    try:
-        with Client(scheduler_file=file, set_as_default=False) as client:
-            client.wait_for_workers(workers, timeout=600)
-            with open_pool(Deployment(kind="client", client=client)) as pool, sole_share(pool) as share:
-                yield share.executor(), spent
-    finally:
-        for process in [*processes, scheduler]:
-            process.kill()
-            process.wait()
+class PlannedRound(NamedTuple):
+    rows: np.ndarray  # Of each task.
+    row_seconds: float
+    depth: int
+    cutting: float  # The coordinator's seconds to make the tasks.
+    result: bytes  # Of the first.
 
 
 def stand_in_round(far: FarPass, executor: Executor, result: Path, tasks: int, seconds: float) -> None:
@@ -151,12 +125,17 @@ def stand_in_round(far: FarPass, executor: Executor, result: Path, tasks: int, s
 def measured_cluster(far: FarPass, result: bytes, join_seconds: float, workers: int, sleep: float) -> Cluster:
     """From a long round in a tree, and short ones without. The simulation is then tried on the long one."""
     start, long, short, repeats = far.state, 2 * workers + workers // 2, 64, 5
-    with tempfile.TemporaryDirectory() as folder, rehearsal(folder, workers) as (executor, spent):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        stand_ins(folder, workers) as (client, spent),
+        open_pool(Deployment(kind="client", client=client)) as pool,
+        sole_share(pool) as share,
+    ):
         (file := Path(folder, "result")).write_bytes(result)
 
         def round_of(tasks: int, seconds: float) -> Spent:
             far.restore(start)
-            return spent(lambda: stand_in_round(far, executor, file, tasks, seconds))
+            return spent(lambda: stand_in_round(far, share.executor(), file, tasks, seconds))
 
         round_of(short, 0)
         rest = spent(lambda: time.sleep(15))
@@ -177,44 +156,68 @@ def spread(seconds: float, count: int, seed: int) -> np.ndarray:
     return seconds * np.random.default_rng(seed).lognormal(-(SPREAD**2) / 2, SPREAD, count)
 
 
+def planning_seconds(data: str, files: int = 2000) -> float:
+    """The coordinator's, for 10¹¹ rows in files like those of the data, whose footers two workers read."""
+    file = min(Path(data).iterdir())
+    with tempfile.TemporaryDirectory(dir=file.parents[1]) as folder, stand_ins(folder, 2) as (client, _):
+        (links := Path(folder, "links")).mkdir()
+        for number in range(files):
+            (links / f"{number}.parquet").hardlink_to(file)
+
+        def planned() -> int:
+            with cluster_at_hand(options := Options(family=DENSE["family"], cluster=client)):
+                job = Job(str(links), DENSE["formula"], options)
+                job.as_fit("online", job.sizes("online"), job.plan.room)
+                return sum(chunk.rows for chunk in shuffled(job.problem.chunks, 0))
+
+        seconds, rows = sorted(timed(planned) for _ in range(3))[1]
+    print(f"Listing and planning cost the coordinator {seconds / files * 1e6:.0f} µs a file of {rows // files:,} rows.")
+    return seconds * ROWS / rows
+
+
+def planned_rounds(far: FarPass) -> Iterator[PlannedRound]:
+    """All that are left. The pass stays at the start of the last."""
+    while far.state.cursor.chunks < len(far.chunks):
+        cutting, tasks = timed(far.tasks)
+        (seconds, result), last = far.run_task(tasks), copy.deepcopy(far.state)
+        rows = np.array([task.rows for task in tasks])
+        yield PlannedRound(rows, seconds / rows[0], far.state.cursor.depth, cutting, result)
+        far.skip(tasks)
+    far.restore(last)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the data is generated and kept: 4 GB")
     parser.add_argument("--rows", type=int, default=12_000_000, help="of that data")
     parser.add_argument("--workers", type=int, default=1000)
-    parser.add_argument("--sleep", type=float, default=15, help="the seconds of a stand-in's task")
+    parser.add_argument("--sleep", type=float, default=10, help="the seconds of a stand-in's task")
     options = parser.parse_args()
 
-    far = FarPass(generated(options.folder, "dense", options.rows))
+    far = FarPass(data := generated(options.folder, "dense", options.rows))
     blank = copy.deepcopy(far.state)
     far.run_round(far.reading), far.restore(blank)  # That warms the caches.
     opening, _ = timed(lambda: far.run_round(far.reading))
-    settling, _ = timed(lambda: copy.deepcopy(far.state.learner).settle(far.state.random))
-    planned, results = [], []
-    while far.state.cursor.chunks < len(far.chunks):
-        cutting, tasks = timed(far.tasks)
-        seconds, result = far.run_task(tasks)
-        results.append(result)
-        planned.append((cutting, [task.rows * seconds / tasks[0].rows for task in tasks], far.state.cursor.depth))
-        last, row_seconds = copy.deepcopy(far.state), seconds / tasks[0].rows
-        far.skip(tasks)
-    far.restore(last)
-    join_seconds, _ = timed(
-        lambda: pickle.dumps(loop._join_parts({"": joined}, [*map(pickle.loads, FAN_IN * [result])]))
-    )
-    cluster = measured_cluster(far, results[-2], join_seconds, options.workers, options.sleep)
+    with one_blas_thread:
+        settling, _ = timed(lambda: copy.deepcopy(far.state.learner).settle(far.state.random))
+        *_, last = planned = list(planned_rounds(far))
+        parts = FAN_IN * [last.result]
+        joining, _ = timed(lambda: pickle.dumps(loop._join_parts({"": joined}, list(map(pickle.loads, parts)))))
+    cluster = measured_cluster(far, last.result, joining, options.workers, options.sleep)
+    planning = planning_seconds(data)
 
-    total = opening
-    print(f"PROJECTION for {ROWS:.0e} rows, at {row_seconds * 1e6:.2f} µs a row. The first task takes {opening:.1f} s.")
-    for number, (cutting, durations, depth) in enumerate(planned):
-        seconds = cutting + round_seconds(cluster, durations * spread(1, len(durations), number), depth) + settling
-        print(f"  {len(durations):6,} tasks of {durations[0]:.2f} s, joined {depth} times: {seconds:.1f} s")
-        total += seconds
-    efficiency = ROWS * row_seconds / options.workers / total
-    text = (
-        f"{options.workers:,} workers take {total:.0f} s, at an efficiency of {efficiency:.0%} (target: {TARGET:.0%})"
-    )
-    return verdicts([(text, efficiency >= TARGET)])
+    print(f"A worker takes {last.row_seconds * 1e6:.2f} µs for a row, and {joining * 1e3:.1f} ms for a join.")
+    print(f"PROJECTION for {ROWS:.0e} rows. The first task takes {opening:.1f} s, and the rounds after it:")
+    total, alone = opening, opening
+    for number, each in enumerate(planned):
+        durations = each.rows * spread(each.row_seconds, len(each.rows), number)
+        seconds = each.cutting + round_seconds(cluster, durations, each.depth) + settling
+        print(f"  {len(durations):6,} tasks of {durations.mean():.2f} s, in trees {each.depth} deep: {seconds:.1f} s")
+        total, alone = total + seconds, alone + durations.sum()
+    ideal = alone / options.workers
+    print(f"Planning adds {planning:.1f} s. With it, the efficiency is {ideal / (total + planning):.0%}.")
+    text = f"The pass takes {total:.1f} s on {options.workers:,} workers, at an efficiency of {ideal / total:.0%}"
+    return verdicts([(f"{text} (target: {TARGET:.0%})", ideal / total >= TARGET)])
 
 
 if __name__ == "__main__":

@@ -13,14 +13,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
 from fitonce.cluster.errors import ClusterError
-from fitonce.cluster.outbox import Outbox
+from fitonce.cluster.outbox import Outbox, Value, packed
 from fitonce.cluster.pool import Started
 
 _COUNT_EVERY_SECONDS = 2
@@ -91,16 +90,15 @@ class DaskPool:
 
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         # Each task carries all that it needs. Dask can then run it again anywhere, which it cannot do with
-        # scattered data. cloudpickle also carries a loss that the user defined in a script.
-        common = cloudpickle.dumps(partial(_of_one, function, shared), pickle.HIGHEST_PROTOCOL)
-        name = function.__name__.strip("_")
+        # scattered data.
+        name, common = function.__name__.strip("_"), packed(partial(_of_one, function, shared))
         return lambda item: _Task(self, lambda: self._submit(name, common, [pickle.dumps((item, None))]))
 
-    def join(self, function: Callable[[list[Any]], Any], tasks: list[Any]) -> Started:
-        common = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
-        return _Task(self, lambda: self._submit("join", common, [task.future() for task in tasks]), tasks)
+    def joiner(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Started]:
+        common = packed(function)
+        return lambda tasks: _Task(self, lambda: self._submit("join", common, [task.future() for task in tasks]), tasks)
 
-    def _submit(self, name: str, function: bytes, values: Sequence[Any]) -> Future[Any]:
+    def _submit(self, name: str, function: bytes, values: Sequence[Value]) -> Future[bytes]:
         self._check_client()
         return self._outbox.submit(name, function, values, len(self._threads))
 

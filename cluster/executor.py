@@ -114,11 +114,11 @@ class BudgetedExecutor:
         self, join: Join, fan_in: int, parts: Iterator[_Request], take: Callable[[_Request], Result]
     ) -> Iterator[Result]:
         """No limit refuses a join, since it saves what has been read."""
-        limits = list[Exhausted]()
+        start, limits = self._share.pool.joiner(join), list[Exhausted]()
         parts = _until_exhausted(parts, limits)
         with _queue() as pending:
             while branch := list(islice(parts, fan_in)):
-                pending.append(self._join(join, branch))
+                pending.append(self._join(start, branch))
                 branch.clear()
                 while pending and (pending[0].ended.done() or len(pending) > self._cores // fan_in):
                     yield take(pending.popleft())
@@ -127,12 +127,12 @@ class BudgetedExecutor:
         if limits:
             raise limits[0]
 
-    def _join(self, join: Join, branch: list[_Request]) -> _Request:
+    def _join(self, joiner: Callable[[list[Started]], Started], branch: list[_Request]) -> _Request:
         """It runs on a worker that has one of the parts, after that one's task. A core lent for it would stand idle
         meanwhile, so it asks for one only if the budget has fewer than the cluster."""
         share, costs = self._share, [part.cost for part in branch if part.cost is not None]
         request = _Request(sum(costs) if costs else None)
-        start = partial(share.pool.join, join, [part.ended.result() for part in branch])
+        start = partial(joiner, [part.ended.result() for part in branch])
         if self.shares_memory or self._cores < share.pool.cores():
             share.ledger.request(share.account, partial(self._start, request.ended, start), is_urgent=True)
         else:

@@ -31,8 +31,8 @@ class Pool(Protocol):
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         """A function that starts function(shared, item) for an item."""
 
-    def join(self, function: Callable[[list[Any]], Any], tasks: list[Started]) -> Started:
-        """Start the function on the results of tasks that have ended, where those are. They are then given up."""
+    def joiner(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Started]], Started]:
+        """A function that starts this one on the results of some ended tasks, where those are, and uses them up."""
 
     def check_versions(self) -> None:
         """Raises ClusterError if a worker lacks this version of fitonce."""

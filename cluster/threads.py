@@ -22,8 +22,8 @@ class Threads:
     def starter(self, function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Started]:
         return lambda item: self._pool.submit(function, shared, item)
 
-    def join(self, function: Callable[[list[Any]], Any], tasks: list[Started]) -> Started:
-        return self._pool.submit(lambda: function([task.result() for task in tasks]))
+    def joiner(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Started]], Started]:
+        return lambda tasks: self._pool.submit(lambda: function([task.result() for task in tasks]))
 
     def check_versions(self) -> None:
         """They are this process's own."""

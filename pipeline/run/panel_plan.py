@@ -18,7 +18,7 @@ from fitonce.pipeline.run.budget import Budget
 from fitonce.pipeline.run.plan import Cuts, Footprint, Reserved, Room, Sizes, held_bytes
 from fitonce.pipeline.run.problem import Problem
 from fitonce.storage.memory.stream import WINDOW_CHUNKS, StreamChunk
-from fitonce.storage.source import Source, open_bytes
+from fitonce.storage.source import Source
 from fitonce.storage.units import MIB
 
 PIECE_BYTES = 16 * MIB  # Of rows that a task sorts at once. It holds three copies.
@@ -57,7 +57,7 @@ def choose_panel(problem: Problem, budget: Budget) -> Sizes:
     affordable = max(_TASK_BLOCKS * block_rows, min(budget.memory - budget.baseline, 1024 * MIB) // 8 // row_bytes)
     longest = max((chunk.rows for chunk in problem.chunks if chunk.rows + block_rows <= affordable), default=0)
     task_rows = max(_TASK_BLOCKS * block_rows, longest + block_rows)
-    cuts, stream, lane = Cuts(block_rows, block_rows // 2, 1, 1), 0, open_bytes(problem.chunks)
+    cuts, stream, lane = Cuts(block_rows, block_rows // 2, 1, 1), 0, problem.open_bytes
     if isinstance(chunk := problem.chunks[0], StreamChunk):
         cuts, stream, lane = Cuts(block_rows, 1, WINDOW_CHUNKS, 1), 2 * chunk.window_bytes, 0
     block, result = min(block_rows, problem.rows) * read_bytes, min(task_rows, problem.rows) * row_bytes

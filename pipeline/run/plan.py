@@ -21,7 +21,6 @@ from fitonce.pipeline.run.problem import Problem
 from fitonce.pipeline.run.tree import most_waiting
 from fitonce.storage.errors import InputError
 from fitonce.storage.memory.stream import WINDOW_CHUNKS, StreamChunk
-from fitonce.storage.source import open_bytes
 from fitonce.storage.units import MIB, format_size
 
 _MOST_COLUMNS = (1 << 31) - 2
@@ -238,9 +237,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
     if is_sampled:
         block_rows = min(most_block_rows, max(keep_rows, min(rows // 32, 4 * keep_rows + 4096), 256))
         lane_bytes = min(max(2 * _SAMPLE_BYTES, 11 * kept * (row_bytes + _WORKING_BYTES // 4)), 12 * _SAMPLE_BYTES)
-        lanes = max(
-            1, min(_MOST_LANES, len(problem.chunks), lane_bytes // max(1, *(chunk.memory for chunk in problem.chunks)))
-        )
+        lanes = max(1, min(_MOST_LANES, len(problem.chunks), lane_bytes // problem.chunk_memory))
     read_bytes = 8 * len(used_columns(formula.factors)) - 4 * problem.narrow_columns
     block_bytes = min(block_rows, rows) * (read_bytes + row_bytes // 2 + _WORKING_BYTES)
     block_bytes += int(min(block_rows, rows) * problem.entries * ENTRY_BYTES)
@@ -250,7 +247,7 @@ def choose_sizes(problem: Problem, budget: Budget, keep_rows: int | None, is_onl
         lanes=lanes,
         opening_lanes=min(lanes, max(2, _opening_rows(rows) * len(problem.chunks) // rows)),
     )
-    footprint = Footprint((sample_bytes,), block_bytes, open_bytes(problem.chunks), budget.processes > 0)
+    footprint = Footprint((sample_bytes,), block_bytes, problem.open_bytes, budget.processes > 0)
     footprint = replace(footprint, held=held, matrices=1.0 if problem.cost.errors == "model" else 1.25)
     footprint = replace(footprint, waiting=most_waiting(rows // max(cuts.task_rows, 1)))
     if formula.folds:  # A block is copied fold by fold.

@@ -14,7 +14,7 @@ from fitonce.pipeline.formula.terms import Formula
 from fitonce.pipeline.numerics.arrays import Floats
 from fitonce.pipeline.numerics.bordered import Bordered
 from fitonce.storage.errors import InputError, abridge
-from fitonce.storage.source import ENDLESS, Chunk
+from fitonce.storage.source import ENDLESS, Chunk, open_bytes
 
 
 class NoModel(InputError):
@@ -42,6 +42,15 @@ class Problem:
     @cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
+
+    @cached_property
+    def chunk_memory(self) -> int:
+        """Of the largest."""
+        return max(1, *(chunk.memory for chunk in self.chunks))
+
+    @cached_property
+    def open_bytes(self) -> int:
+        return open_bytes(self.chunks)
 
     @property
     def is_stream(self) -> bool:

@@ -17,8 +17,9 @@ from reference import exact_fit
 
 import fitonce
 from fitonce.cluster import joined
-from fitonce.cluster.dask_pool import DaskPool, _Task
+from fitonce.cluster.dask_pool import _Task
 from fitonce.cluster.deployment import Deployment
+from fitonce.cluster.executor import BudgetedExecutor
 from fitonce.cluster.share import sole_share
 from fitonce.cluster.starting import open_pool
 from fitonce.pipeline.inference.estimate import measure_gap
@@ -138,13 +139,13 @@ def lose_a_worker(client):
 
 @pytest.mark.parametrize(("loss", "at"), [(lose_connection, (2, 4)), (lose_a_worker, (4,))])
 def test_a_tree_whose_parts_are_lost_is_made_again(address, monkeypatch, loss, at):
-    def join(pool, *arguments, join=DaskPool.join):
+    def join(executor, *arguments, join=BudgetedExecutor._join):
         if next(joins) in at:  # The fifth is the first of the second level.
             loss(client)
-        return join(pool, *arguments)
+        return join(executor, *arguments)
 
     joins, arguments = itertools.count(), (pow, 2, range(40), None, Tree(tuple, 2))
-    monkeypatch.setattr(DaskPool, "join", join)
+    monkeypatch.setattr(BudgetedExecutor, "_join", join)
     with (
         Client(address, set_as_default=False) as client,
         open_pool(Deployment(kind="client", client=client)) as pool,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -105,7 +106,7 @@ def test_5000_files_are_few_tasks_in_flight_that_carry_paths_and_no_data(night):
             def transition(self, key, start, finish, *_, **__):
                 if finish == "processing":
                     running = sum(task.state in ("processing", "queued") for task in dask_scheduler.tasks.values())
-                    sent = sum(map(len, dask_scheduler.tasks[key].run_spec.args))
+                    sent = len(pickle.dumps(dask_scheduler.tasks[key].run_spec))
                     dask_scheduler.counted.append((running, len(dask_scheduler.tasks), sent))
 
         dask_scheduler.counted = []
