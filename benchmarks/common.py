@@ -7,17 +7,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+HERE = Path(__file__).resolve().parent
+CORES = len(psutil.Process().cpu_affinity()) if psutil.LINUX else os.cpu_count()
 MIB = 1 << 20
+MOST_GAP = 0.001
 FITONCE = [sys.executable, "-m", "fitonce"]
 DENSE = {"formula": "y ~ .", "family": "binomial"}
 MIXED = {"formula": "y ~ .", "family": "poisson", "offset": "log(exposure)"}
+Targets = Iterator[tuple[str, bool]]
+Part = Callable[[argparse.Namespace], Targets]
 
 
 @dataclass
@@ -27,11 +32,21 @@ class Watched:
     read: int  # Bytes that they asked the system for, libraries included.
 
 
-def generated(folder: Path, workload: str, rows: int, suffix: str = "") -> str:
+def generated(folder: Path, workload: str, rows: int, suffix: str = "", *flags: str) -> str:
     data = folder.absolute() / f"{workload}-{rows}{suffix}"
     if not data.exists():
-        subprocess.run([*FITONCE, "generate", workload, data, "--rows", str(rows)], check=True, stdout=sys.stderr)
+        command = [*FITONCE, "generate", workload, data, "--rows", str(rows), "--quiet", *flags]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return str(data)
+
+
+def scaled(options: argparse.Namespace, workload: str, rows: int) -> Path:
+    return Path(generated(options.folder, workload, round(rows * options.scale)))
+
+
+def fit_command(data: Path, model: dict[str, str], *flags: object) -> list[object]:
+    options = [word for key in model if key != "formula" for word in (f"--{key}", model[key])]
+    return [*FITONCE, "fit", data, model["formula"], *options, "--json", "--quiet", *flags]
 
 
 def run_spec(budget: dict, cluster: dict, jobs: list[dict], *flags: str, every: float = 0.02) -> Watched:
@@ -60,12 +75,30 @@ def watched(command: list[str], folder: str, every: float = 0.02) -> Watched:
         return Watched(json.load(out), peak, read)
 
 
-def run_parts(options: argparse.Namespace, part_named: Callable[[str], Iterable[tuple[str, bool]]]) -> int:
-    """Those that `--only` names, with their data in the folder. Returns the exit status."""
+def parser_of(description: str, parts: list[Part]) -> argparse.ArgumentParser:
+    parser, names = argparse.ArgumentParser(description=description), [part.__name__ for part in parts]
+    parser.add_argument("folder", type=Path, help="where the data is generated, and kept unless it serves just once")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--repeats", type=int, default=3, help="at most; slow commands run less often")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the generated rows")
+    parser.add_argument("--public", type=Path, default=HERE.parents[1] / "shared/data", help="the real data's folder")
+    return parser
+
+
+def run_parts(options: argparse.Namespace, parts: list[Part]) -> int:
+    """Those that `--only` names. Returns the exit status."""
     options.folder.mkdir(parents=True, exist_ok=True)
-    targets = [target for part in options.only for target in part_named(part)]
+    targets = [target for part in parts if part.__name__ in options.only for target in part(options)]
     print()
     return verdicts(targets)
+
+
+def at_most(claim: str, value: float, most: float) -> tuple[str, bool]:
+    return f"{claim}: {value:.3g} (target: at most {most:g})", value <= most
+
+
+def at_least(claim: str, value: float, least: float) -> tuple[str, bool]:
+    return f"{claim}: {value:.3g} (target: at least {least:g})", value >= least
 
 
 def verdicts(targets: list[tuple[str, bool]]) -> int:

@@ -1,4 +1,4 @@
-"""The floor for a fit: decode every chunk of a Parquet folder, Zarr store or CSV file, and do nothing with it.
+"""The floor for a fit: decode every chunk of a Parquet folder or a CSV file, and do nothing with it.
 
 Usage: decode_only.py DATA THREADS [COLUMNS|BYTES]
 
@@ -30,17 +30,6 @@ def decode_parquet(folder: Path, pool: ThreadPoolExecutor, step: int = 0) -> int
     return sum(pool.map(decode, groups))
 
 
-def decode_zarr(store: Path, pool: ThreadPoolExecutor) -> int:
-    import zarr
-
-    arrays = [array for _, array in zarr.open_group(store, mode="r").arrays()]
-
-    def decode(block: int) -> int:
-        return min(len(array.blocks[block]) for array in arrays)
-
-    return sum(pool.map(decode, range(arrays[0].nchunks)))
-
-
 def decode_csv(path: Path, pool: ThreadPoolExecutor, step: int = 0) -> int:
     """No field may span lines."""
     import pyarrow as pa
@@ -65,5 +54,5 @@ def decode_csv(path: Path, pool: ThreadPoolExecutor, step: int = 0) -> int:
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     with ThreadPoolExecutor(int(sys.argv[2])) as threads:
-        decode = {".zarr": decode_zarr, ".csv": decode_csv}.get(data.suffix, decode_parquet)
+        decode = decode_csv if data.suffix == ".csv" else decode_parquet
         print(decode(data, threads, *map(int, sys.argv[3:])))

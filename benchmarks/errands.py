@@ -1,27 +1,28 @@
-"""Work that speed.py sends to another process, so as to stay small: its children inherit its peak memory."""
+"""Work that a benchmark sends to another process, so as to stay small: its children inherit its peak memory."""
 
-import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
-from threadpoolctl import threadpool_limits
+from common import CORES
 
 import fitonce
-from fitonce.jobs.workloads import CHUNK_ROWS, Dense, Mixed, Workload
+from fitonce.cluster.share import sole_share
+from fitonce.cluster.threads import Threads
+from fitonce.jobs.workloads import CHUNK_ROWS, Dense, Mixed, Workload, write_workload
 from fitonce.pipeline.inference.estimate import measure_gap
+from fitonce.pipeline.run.scan import Observer
 from fitonce.storage.formats import write_table
 
 
 def _write_drawn(out: Path, rows: int, workload: Workload) -> None:
-    random, sizes = np.random.default_rng(0), (min(CHUNK_ROWS, rows - start) for start in range(0, rows, CHUNK_ROWS))
-    write_table(out, (pa.table(workload.draw(random, size)) for size in sizes))
+    with Threads(CORES) as threads, sole_share(threads) as share:
+        write_workload(workload, out, rows, [0], share.executor(), Observer())
 
 
-def write_widened(out: Path, rows: int, columns: int) -> None:
+def write_dense(out: Path, rows: int, columns: int) -> None:
     _write_drawn(out, rows, Dense(columns))
 
 
@@ -29,34 +30,24 @@ def write_levels(out: Path, rows: int, levels: list[int]) -> None:
     _write_drawn(out, rows, Mixed(levels))
 
 
-def write_outcomes(out: Path, rows: int, names: list[str], missing: float) -> None:
-    """The columns of `dense`, and outcomes of which each is missing in its own rows."""
+def write_outcomes(out: Path, rows: int, count: int, missing: float) -> None:
+    """The columns of `dense`, outcomes y0, y1, …, and copies z0, z1, …, of which each is missing in its own rows."""
     dense = Dense()
 
     def draw(random: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         columns = dense.draw(random, rows)
-        for name, column in zip(names, list(columns.values()), strict=False):
+        for number, column in enumerate(list(columns.values())[:count]):
             values = column / column.std() + columns["y"] + random.standard_normal(rows, np.float32)
-            columns[name] = np.where(random.random(rows) < missing, np.float32("nan"), values)
+            columns[f"y{number}"] = values
+            columns[f"z{number}"] = np.where(random.random(rows) < missing, np.float32("nan"), values)
         return columns
 
     _write_drawn(out, rows, SimpleNamespace(draw=draw))
 
 
-def write_sorted(out: Path, data: Path, column: str = "y") -> None:
+def write_sorted(out: Path, data: Path, column: str) -> None:
     table = pq.read_table(data).sort_by(column)
     write_table(out, (table.slice(start, CHUNK_ROWS) for start in range(0, len(table), CHUNK_ROWS)))
-
-
-def gram_seconds(rows: int, columns: int, threads: int) -> float:
-    """The best of three times for NumPy's float32 XᵀX, with X in memory."""
-    x, times = np.random.default_rng(0).random((rows, columns), np.float32), []
-    with threadpool_limits(threads):
-        for _ in range(3):
-            began = time.perf_counter()
-            x.T @ x
-            times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def gap(coefficients: dict[str, float], exact_model: Path) -> float:

@@ -52,8 +52,8 @@ def compare(title: str, folder: Path, rows: int, files: int, repeats: int, *flag
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--files", type=int, default=10_000, help="of the race with a condition")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--files", type=int, default=3000, help="of the race with a condition")
+    parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as top:
         compare("All rows", Path(top, "few"), given.rows, 10, given.repeats)

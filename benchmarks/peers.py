@@ -5,11 +5,7 @@ Usage: peers.py PEER DATA THREADS
 
 import importlib.util
 import json
-import os
-import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -124,95 +120,21 @@ def dask_ml(data: Path, threads: int) -> Coefficients:
     return _unscaled(numeric, model.intercept_, model.coef_, means, deviations)
 
 
-def vowpal_wabbit(data: Path, threads: int) -> Coefficients:
-    import numpy as np
-    from vowpalwabbit import Workspace
-
-    numeric, _ = _columns(data)
-    with tempfile.TemporaryDirectory() as folder:
-        weights = Path(folder, "weights")
-        arguments = ["--data", os.devnull, "--cache_file", str(_cache_of(data)), "--loss_function", "logistic"]
-        Workspace(arg_list=[*arguments, "--quiet", "--predict_only_model", "--readable_model", str(weights)]).finish()
-        lines = re.findall(r"^(\d+):(\S+)", weights.read_text(), re.MULTILINE)
-    found = {int(place): float(value) for place, value in lines}
-    slopes = np.array([found.pop(place) for place in range(len(numeric))])
-    (intercept,) = found.values()
-    return _unscaled(numeric, intercept, slopes, *_scaling(data, numeric))
-
-
-def _cache_of(data: Path) -> Path:
-    return data.with_name(f"{data.name}.vw")
-
-
-def prepare_vowpal_wabbit(data: Path) -> None:
-    """It cannot read Parquet. It gets scaled columns in its own binary format, and this is not timed."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.csv
-    from vowpalwabbit import Workspace
-
-    if _cache_of(data).exists():
-        return
-    numeric, _ = _columns(data)
-    with tempfile.NamedTemporaryFile(dir=data.parent) as text:
-        means, deviations = _scaling(data, numeric)
-        for group in _row_groups(data):
-            fields = [pc.if_else(pc.equal(group["y"], 1), "1", "-1"), pa.repeat("|", len(group))]
-            for place, name in enumerate(numeric):
-                scaled = pa.array((group[name].to_numpy() - means[place]) / deviations[place], pa.float32())
-                fields.append(pc.binary_join_element_wise(str(place), scaled.cast(pa.string()), ":"))
-            options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
-            pyarrow.csv.write_csv(pa.table(fields, list(map(str, range(len(fields))))), text.file, options)
-        text.flush()
-        Workspace(arg_list=["--data", text.name, "--cache_file", str(_cache_of(data)), "--noop", "--quiet"]).finish()
-
-
-def spark(data: Path, threads: int) -> Coefficients:
-    import psutil
-    from pyspark.ml.feature import OneHotEncoder, StringIndexer, VectorAssembler
-    from pyspark.ml.regression import GeneralizedLinearRegression
-    from pyspark.sql import SparkSession, functions
-
-    settings = {"spark.driver.memory": f"{psutil.virtual_memory().total >> 21}m", "spark.ui.enabled": "false"}
-    settings |= {"spark.driver.host": "127.0.0.1", "spark.ui.showConsoleProgress": "false"}
-    session = SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate()
-    table, (numeric, text) = session.read.parquet(str(data)), _columns(data)
-    names, model = list(numeric), GeneralizedLinearRegression(family="binomial", labelCol="y", tol=1e-4)
-    codes, dummies = ([f"{name} {kind}" for name in text] for kind in ("code", "dummies"))
-    if text:  # The encoder drops the last level, which in falling order is fitonce's reference.
-        indexer = StringIndexer(inputCols=text, outputCols=codes, stringOrderType="alphabetDesc").fit(table)
-        table = indexer.transform(table).withColumn("offset", functions.log("exposure"))
-        table = OneHotEncoder(inputCols=codes, outputCols=dummies).fit(table).transform(table)
-        for name, levels in zip(text, indexer.labelsArray, strict=True):
-            names += [f"{name}[T.{level}]" for level in levels[:-1]]
-        model.setParams(family="poisson", offsetCol="offset")
-    table = VectorAssembler(inputCols=numeric + dummies, outputCol="features").transform(table)
-    fitted = model.fit(table.select("features", "y", *["offset"] * bool(text)).cache())
-    return {"Intercept": fitted.intercept, **dict(zip(names, fitted.coefficients.toArray(), strict=True))}
-
-
 class Peer(NamedTuple):
     fit: Callable[[Path, int], Coefficients]
     module: str
-    fits_mixed: bool = False
-    program: str = ""
-    prepare: Callable[[Path], None] | None = None
 
     @property
-    def lack(self) -> str:
-        if not importlib.util.find_spec(self.module):
-            return f"{self.module} is not installed"
-        return f"{self.program} is not installed" if self.program and not shutil.which(self.program) else ""
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.module) is not None
 
 
-# scikit-learn's SGD has no Poisson loss, and dask-ml no offset. Vowpal Wabbit is timed on `dense` alone.
+# The last two fit `dense` alone: scikit-learn's SGD has no Poisson loss, and dask-ml no offset.
 PEERS = {
-    "glum": Peer(glum, "glum", fits_mixed=True),
-    "newton-cholesky": Peer(newton_cholesky, "sklearn", fits_mixed=True),
+    "glum": Peer(glum, "glum"),
+    "newton-cholesky": Peer(newton_cholesky, "sklearn"),
     "averaged-sgd": Peer(averaged_sgd, "sklearn"),
     "dask-ml": Peer(dask_ml, "dask_ml"),
-    "vowpal-wabbit": Peer(vowpal_wabbit, "vowpalwabbit", prepare=prepare_vowpal_wabbit),
-    "spark": Peer(spark, "pyspark", fits_mixed=True, program="java"),
 }
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 import math
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -32,19 +31,18 @@ def hashes(folder: Path) -> np.ndarray:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the data is generated and kept; it needs 40 times the budget")
+    parser.add_argument("folder", type=Path, help="for the data, while this runs; it needs 40 times the budget")
     parser.add_argument("--memory", type=int, default=512, help="the budget, in MiB")
-    parser.add_argument("--workers", type=int, help="of a local Dask cluster, in place of threads")
+    parser.add_argument("--times", type=float, default=10, help="the data's size in memory, over the budget")
     options = parser.parse_args()
 
-    rows = math.ceil(10 * options.memory * MIB / ROW_BYTES / 1e6) * 1_000_000
-    data = Path(generated(options.folder, "dense", rows))
+    rows = math.ceil(options.times * options.memory * MIB / ROW_BYTES / 1e5) * 100_000
     flags = ["--shuffle", "--memory", f"{options.memory}MiB", "--json", "--quiet"]
-    flags += ["--cluster", "local", "--workers", str(options.workers)] if options.workers else []
+    options.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        started = time.perf_counter()
+        data = Path(generated(Path(folder), "dense", rows))
         peak = watched([*FITONCE, "convert", str(data), "out", *flags], folder).peak
-        print(f"{rows:,} rows, {rows * ROW_BYTES / MIB:,.0f} MiB in memory: {time.perf_counter() - started:.0f} s")
+        print(f"{rows:,} rows, {rows * ROW_BYTES / MIB:,.0f} MiB in memory")
         before, after = hashes(data), hashes(Path(folder, "out"))
     was_at, is_at = np.argsort(before), np.argsort(after)
     are_kept = np.array_equal(before[was_at], after[is_at])

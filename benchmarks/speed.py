@@ -1,190 +1,157 @@
-"""fitonce against the floor and against its peers: each a fresh process, in turn, on the same files and cores.
+"""One pass beside the batch solver, other libraries and the bare decoding of the files. All are whole commands.
 
-The floor is a process that only decodes the files. Ratios to it, and between thread counts, are of the time that nine
-tenths of the rows add, which leaves start-up out. Ratios to peers are of whole processes. The peers come with
-`pip install '.[peers]'`, and those absent are left out. The exit status is 1 if a target is missed.
+The peers come with `pip install '.[peers]'`, and those absent are left out. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import subprocess
+import json
+import os
 import sys
-from collections.abc import Iterator
+import tempfile
 from pathlib import Path
 
-from common import DENSE, FITONCE, MIXED, generated, run_parts
+from common import (
+    CORES,
+    DENSE,
+    HERE,
+    MIXED,
+    MOST_GAP,
+    Targets,
+    at_least,
+    at_most,
+    fit_command,
+    parser_of,
+    run_parts,
+    scaled,
+)
 from peers import PEERS
-from race import Entry, errand, race
+from race import Entry, beside_decoding, errand, exact_fit, exact_of, own_fit, race, run
 
-HERE = Path(__file__).parent
-MOST_GAP, USABLE_GAP = 0.001, 0.01
-Targets = Iterator[tuple[str, bool]]
+USABLE_GAP = 0.01
+FLIGHTS = {
+    "formula": "I(arr_delay > 15) ~ distance + carrier + origin + dest + C(month) + C(hour)",
+    "family": "binomial",
+}
+_FRENCH = "ClaimNb ~ Area + VehPower + {} + VehBrand + VehGas + log(Density) + Region"
+_CLAIMS = {"family": "poisson", "offset": "log(Exposure)"}
+_BELGIAN = "nclaims ~ ageph + bm + power + agec + coverage + sex + fuel + use + C(postcode)"
+REAL = {
+    "flights": ("flights", FLIGHTS),
+    "freMTPL2": ("freMTPL2freq", {"formula": _FRENCH.format("VehAge + DrivAge + BonusMalus")} | _CLAIMS),
+    "freMTPL2 with splines": (
+        "freMTPL2freq",
+        {"formula": _FRENCH.format("bs(VehAge, df=5) + bs(DrivAge, df=7) + BonusMalus")} | _CLAIMS,
+    ),
+    "beMTPL97 frequency": ("beMTPL97", {"formula": _BELGIAN, "family": "poisson", "offset": "log(expo)", "l2": 1}),
+    "beMTPL97 severity": (
+        "beMTPL97",
+        {"formula": "average ~ coverage + ageph + bm + fuel", "family": "gamma", "weights": "nclaims"},
+    ),
+}
+MANY_LEVELS = (5, 25, 70, 300, 4600)
+BATCH, ON_DASK = ("--solver", "batch"), ("--cluster", "local")
 
 
-def at_most(claim: str, value: float, most: float) -> tuple[str, bool]:
-    return f"{claim}: {value:.3g} (target: at most {most:g})", value <= most
+def peer_fits(data: Path, *names: str) -> list[Entry]:
+    for name in names:
+        if not PEERS[name].is_installed:
+            print(f"Left out {name}: it is not installed.")
+    script = [sys.executable, HERE / "peers.py"]
+    return [Entry(name, [*script, name, data, CORES], exact_of(data)) for name in names if PEERS[name].is_installed]
 
 
-def at_least(claim: str, value: float, least: float) -> tuple[str, bool]:
-    return f"{claim}: {value:.3g} (target: at least {least:g})", value >= least
+def peers(options: argparse.Namespace) -> Targets:
+    data = scaled(options, "dense", 4_000_000)
+    entries = [exact_fit(data), own_fit("fitonce", data), *peer_fits(data, *PEERS)]
+    _, ours, *others = race(data.name, entries, options.repeats)
+    if options.chart:
+        runs = [(each.label, each.seconds, each.peak, each.gap) for each in (ours, *others)]
+        title = f"Logistic regression of {ours.printed['rows']:,} rows of 50 columns, on {CORES} cores"
+        errand("draw_race", options.chart, title, runs, module="chart")
+    if accurate := [entry for entry in others if entry.gap <= USABLE_GAP]:
+        best = min(accurate, key=lambda entry: entry.seconds)
+        yield at_least(f"{data.name}, times as fast as {best.label}", best.seconds / ours.seconds, 8)
+        yield at_most(f"{data.name}, share of the memory of {best.label}", ours.peak / best.peak, 0.2)
 
 
-def fit_command(data: Path, model: dict[str, str], *flags: object) -> list[object]:
-    options = [word for key in model if key != "formula" for word in (f"--{key}", model[key])]
-    return [*FITONCE, "fit", data, model["formula"], *options, "--json", "--quiet", *flags]
+def dense(options: argparse.Namespace) -> Targets:
+    data, tenth = (scaled(options, "dense", rows) for rows in (12_000_000, 1_200_000))
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        errand("write_sorted", ordered := Path(folder, data.name), data, "y")
+        by_label = own_fit("online, sorted by the label", ordered, "--passes", 1, exact=exact_of(data))
+        entries = [exact_fit(data), own_fit("batch on Dask", data, *BATCH, *ON_DASK), by_label]
+        ours = own_fit("online", data)
+        batch, *_ = race(data.name, [*entries, ours, *(others := peer_fits(data, "glum"))], options.repeats)
+    decodes = {"decode": [], "decode, two columns at a time": [2]}
+    fit, least = beside_decoding(ours, data, tenth, decodes, options.repeats)
+    yield at_most(f"dense, {fit:.2f} s added over the decode's {least:.2f} s", fit / least, 1.3)
+    yield at_most("dense, gap", ours.gap, MOST_GAP)
+    yield at_most("Sorted by the label, gap after one pass", by_label.gap, USABLE_GAP)
+    yield at_most("Sorted by the label, time over that in random order", by_label.seconds / ours.seconds, 2)
+    yield at_most("Passes of the batch solver", batch.printed["passes"], 4)
+    for glum in others:
+        yield at_least("dense, times as fast as glum", glum.seconds / ours.seconds, 12)
 
 
-class Benchmark:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.threads, self.repeats = options, options.threads, options.repeats
+def against_batch(label: str, ours: Entry, batch: Entry) -> Targets:
+    yield at_most(f"{label}, the solver's seconds over batch's", ours.solving / batch.solving, 0.5)
+    yield at_most(f"{label}, gap", ours.gap, MOST_GAP)
 
-    def _data(self, workload: str, rows: int, suffix: str = "") -> Path:
-        rows = round(rows * self.options.scale)
-        if workload != "widened":
-            return Path(generated(self.options.folder, workload, rows, suffix))
-        data = self.options.folder / f"widened-{rows}"
-        if not data.exists():
-            errand("write_widened", data, rows, 500)
-        return data
 
-    def _fit(self, label: str, data: Path, *flags: object, threads: int | None = None) -> Entry:
-        model, exact = MIXED if data.name.startswith("mixed") else DENSE, data.with_name(f"{data.name}.exact")
-        if not exact.exists():
-            subprocess.run(
-                fit_command(data, model, "--solver", "batch", "--out", exact), check=True, capture_output=True
-            )
-        return Entry(
-            f"{label}, {data.name}", fit_command(data, model, "--threads", threads or self.threads, *flags), exact
-        )
+def mixed(options: argparse.Namespace) -> Targets:
+    for rows, least, names in ((2_000_000, 6, ["glum", "newton-cholesky"]), (20_000_000, 25, ["glum"])):
+        data = scaled(options, "mixed", rows)
+        entries = [exact_fit(data), own_fit("online", data), *peer_fits(data, *names)]
+        batch, ours, *others = race(data.name, entries, options.repeats)
+        yield from against_batch(data.name, ours, batch)
+        for glum in (entry for entry in others if entry.label == "glum"):
+            yield at_least(f"{data.name}, times as fast as glum", glum.seconds / ours.seconds, least)
+    data = scaled(options, "mixed", 2_000_000)
+    if not (ordered := data.with_name(f"{data.name}-by-level")).exists():
+        errand("write_sorted", ordered, data, "c7")
+    for label, files, flags in (("sorted by a factor", ordered, ()), ("on Dask", data, ON_DASK)):
+        entries = [own_fit(each, files, "--solver", each, *flags, exact=exact_of(data)) for each in ("online", "batch")]
+        yield from against_batch(f"{data.name} {label}", *race(f"{data.name} {label}", entries, options.repeats))
 
-    def _peer(self, name: str, data: Path, exact: Path | None) -> Entry:
-        if prepare := PEERS[name].prepare:
-            errand(prepare.__name__, data, module="peers")
-        command = [sys.executable, HERE / "peers.py", name, data, self.threads]
-        return Entry(name, command, exact, self.options.peer_repeats)
 
-    def _added(self, workload: str, rows: int, suffix: str = "") -> tuple[float, float, float]:
-        """The seconds that nine tenths of the rows add to the fit and to the floor, and the gap on all rows."""
-        entries = []
-        for data in (self._data(workload, rows, suffix), self._data(workload, rows // 10, suffix)):
-            decode = [sys.executable, HERE / "decode_only.py", data, self.threads]
-            entries += [self._fit("fitonce", data), Entry(f"floor, {data.name}", decode)]
-            entries += [] if suffix else [Entry("the same, two columns at a time", [*decode, 2])]
-        race(f"{workload}{suffix}", entries, self.repeats)
-        half = len(entries) // 2
-        fit, floor, *_ = (
-            large.seconds - small.seconds for large, small in zip(entries[:half], entries[half:], strict=True)
-        )
-        return fit, floor, entries[0].gap
+def levels(options: argparse.Namespace) -> Targets:
+    if not (data := options.folder / f"levels-{(rows := round(2_000_000 * options.scale))}").exists():
+        errand("write_levels", data, rows, MANY_LEVELS)
+    entries = [
+        Entry(each, fit_command(data, MIXED, "--memory", "1GiB", "--solver", each)) for each in ("online", "batch")
+    ]
+    ours, _ = race("5,000 levels", entries, options.repeats)
+    errors = sum(error is not None for error in ours.printed["standard_errors"].values())
+    yield at_most(f"Peak MiB of a fit with {errors:,} standard errors", ours.peak, 1024)
 
-    def floor(self) -> Targets:
-        for workload, rows, suffix, most in (
-            ("dense", 12_000_000, "", 1.5),
-            ("dense", 12_000_000, ".zarr", 1.5),
-            ("mixed", 20_000_000, "", 2.5),
-        ):
-            fit, floor, gap = self._added(workload, rows, suffix)
-            yield at_most(f"{workload}{suffix}, {fit:.2f} s over the floor's {floor:.2f} s", fit / floor, most)
-            yield at_most(f"{workload}{suffix}, gap", gap, MOST_GAP)
 
-    def widened(self) -> Targets:
-        fit, floor, gap = self._added("widened", 2_000_000)
-        gram = errand("gram_seconds", round(1_800_000 * self.options.scale), 500, self.threads)
-        claim = f"500 columns, {fit:.2f} s over the floor's {floor:.2f} s plus XᵀX's {gram:.2f} s"
-        yield at_most(claim, fit / (floor + gram), 1)
-        yield at_most("500 columns, gap", gap, MOST_GAP)
-
-    def cores(self) -> Targets:
-        for workload, rows in (("dense", 12_000_000), ("mixed", 20_000_000)):
-            sizes = self._data(workload, rows), self._data(workload, rows // 10)
-            entries = [self._fit(f"{count} thread(s)", data, threads=count) for count in (1, 2) for data in sizes]
-            one, small_one, two, small_two = (entry.seconds for entry in race("threads", entries, self.repeats))
-            yield at_least(f"{workload}, two threads against one", (one - small_one) / (two - small_two), 1.8)
-
-    def order(self) -> Targets:
-        data = self._data("dense", 12_000_000)
-        if not (ordered := data.with_name(f"{data.name}-sorted")).exists():
-            errand("write_sorted", ordered, data)
-        entries = [self._fit("fitonce", rows, "--passes", 1) for rows in (data, ordered)]
-        mixed, by_label = race("sorted by the label", entries, self.repeats)
-        yield at_most("Sorted by the label, gap after one pass", by_label.gap, USABLE_GAP)
-        yield at_most("Sorted by the label, time over that in random order", by_label.seconds / mixed.seconds, 2)
-
-    def memory(self) -> Targets:
-        sizes = [self._data("mixed", rows) for rows in (2_000_000, 20_000_000, 200_000_000)]
-        entries = [self._fit("fitonce", data, "--memory", "512MiB") for data in sizes]
-        small, middle, large = race("under 512MiB", entries, self.repeats)
-        growth = (large.seconds - middle.seconds) / (middle.seconds - small.seconds) / 10
-        yield at_most("Time per row of the largest mixed over that of a tenth of it", growth, 1.1)
-        yield at_most("Its peak over that of a tenth of it", large.peak / middle.peak, 1.1)
-        yield at_most("Its peak in MiB", large.peak, 512)
-        yield at_most("Its gap", large.gap, MOST_GAP)
-
-    def extras(self) -> Targets:
-        costly = {
-            "robust errors": (["--errors", "robust"], 1.5),
-            "20 values of L1": (["--l1", "auto", "--standardize"], 3),
-        }
-        costly |= {"20 values of L2": (["--l2", "auto", "--standardize"], 3)}
-        for data in (self._data("dense", 12_000_000), self._data("mixed", 20_000_000)):
-            plain = self._fit("plain", data, "--memory", "768MiB")
-            others = [Entry(label, [*plain.command, *flags]) for label, (flags, _) in costly.items()]
-            for entry in race("under 768MiB", [plain, *others], self.repeats)[1:]:
-                claim = f"{data.name}, {entry.label}"
-                yield at_most(f"{claim}, over a plain fit", entry.seconds / plain.seconds, costly[entry.label][1])
-                yield at_most(f"{claim}, peak in MiB", entry.peak, 768)
-
-    def peers(self) -> Targets:
-        for workload, rows in (("dense", self.options.dense_rows), ("mixed", self.options.mixed_rows)):
-            if not rows:
-                continue
-            data = self._data(workload, rows)
-            ours = self._fit("fitonce", data)
-            names = [name for name in self._present() if workload == "dense" or PEERS[name].fits_mixed]
-            _, *others = race("peers", [ours, *(self._peer(name, data, ours.exact) for name in names)], self.repeats)
-            if self.options.chart and workload == "dense":
-                runs = [(each.label.split(",")[0], each.seconds, each.peak, each.gap) for each in (ours, *others)]
-                title = f"Logistic regression of {ours.printed['rows']:,} rows of 50 columns, on {self.threads} cores"
-                errand("draw_race", self.options.chart, title, runs, module="chart")
-            if accurate := [entry for entry in others if entry.gap <= USABLE_GAP]:
-                best = min(accurate, key=lambda entry: entry.seconds)
-                yield at_least(f"{workload}, times as fast as {best.label}", best.seconds / ours.seconds, 8)
-                yield at_most(f"{workload}, share of the memory of {best.label}", ours.peak / best.peak, 0.2)
-
-    def batch(self) -> Targets:
-        data = self._data("dense", 12_000_000)
-        ours = self._fit("batch on Dask", data, "--solver", "batch", "--cluster", "local")
-        others = [self._peer("dask-ml", data, ours.exact)] if "dask-ml" in self._present() else []
-        race("batch", [ours, self._fit("batch on threads", data, "--solver", "batch"), *others], self.repeats)
-        yield at_most("Passes of the batch solver", ours.printed["passes"], 4)
+def real(options: argparse.Namespace) -> Targets:
+    for label, (name, model) in REAL.items():
+        if not ((data := options.public / f"{name}.parquet").exists() and PEERS["glum"].is_installed):
+            print(f"Left out {label}: it needs {data} and glum.")
+            continue
+        entries = [Entry(solver, fit_command(data, model, "--solver", solver)) for solver in ("online", "batch")]
+        entries.append(Entry("glum", [sys.executable, HERE / "glum_formula.py", data, json.dumps(model)]))
+        ours, *others = race(label, entries, options.repeats)
         for other in others:
-            yield at_least("Batch on Dask, times as fast as dask-ml", other.seconds / ours.seconds, 3)
-
-    def _present(self) -> list[str]:
-        for name in self.options.peers:
-            if PEERS[name].lack:
-                print(f"Left out {name}: {PEERS[name].lack}.")
-        return [name for name in self.options.peers if not PEERS[name].lack]
+            yield at_least(f"{label}, times as fast as {other.label}", other.seconds / ours.seconds, 1)
 
 
-PARTS = ("floor", "widened", "cores", "order", "memory", "extras", "peers", "batch")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the data is generated and kept: 45 GB for all parts")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--dense-rows", type=int, default=4_000_000, help="for the peers, which hold them; 0 skips it")
-    parser.add_argument("--mixed-rows", type=int, default=2_000_000, help="likewise")
-    parser.add_argument("--chart", type=Path, help="draw the peers on `dense` into this file")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every number of rows")
-    parser.add_argument("--threads", type=int, default=2, help="confine the benchmark to as many cores, as by taskset")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer-repeats", type=int, default=3)
-    options = parser.parse_args()
-    benchmark = Benchmark(options)
-    return run_parts(options, lambda part: getattr(benchmark, part)())
+def start(options: argparse.Namespace) -> Targets:
+    if not (data := options.folder / "narrow-100000").exists():
+        errand("write_dense", data, 100_000, 19)
+    imports = Entry("imports", [sys.executable, "-c", "import numba, pyarrow.parquet, scipy.linalg"])
+    fit, _ = race("100,000 rows", [Entry("20 coefficients", fit_command(data, DENSE)), imports], 2 * options.repeats)
+    yield at_most("A small fit over the imports", fit.seconds / imports.seconds, 1.5)
+    first = Entry("first", fit_command(HERE.parent / "jobs/data/flights.parquet", FLIGHTS))
+    for _ in range(options.repeats):
+        with tempfile.TemporaryDirectory() as cache:
+            run(first, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    yield at_most("Seconds of the first fit after installing, on flights", first.seconds, 5)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parts = [peers, dense, mixed, levels, real, start]
+    parser = parser_of(__doc__, parts)
+    parser.add_argument("--chart", type=Path, help="draw the part `peers` into this file")
+    sys.exit(run_parts(parser.parse_args(), parts))

@@ -48,8 +48,8 @@ def test_one_pass_and_the_cluster_reach_the_independent_fit(name, zarr_group):
     fits = {"online": both.online, "online from Zarr": from_zarr, "batch on 2 workers": both.batch}
     for label, model in fits.items():
         print(
-            f"{name}, {label}: gap {expected.gap(model):.1e}, estimated {model.estimated_gap:.1e}, "
-            f"errors within {expected.worst_error(model):.2%}"
+            f"{name}, {model.rows:,} rows, {label}: gap {expected.gap(model):.1e}, "
+            f"estimated {model.estimated_gap:.1e}, errors within {expected.worst_error(model):.2%}"
         )
         assert expected.gap(model) <= (0.01 if model.solver == "online" else 1e-6)
         assert expected.worst_error(model) <= 0.01

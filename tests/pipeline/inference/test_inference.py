@@ -85,6 +85,7 @@ def digits(values, certified):
 
 @pytest.mark.parametrize("solver", ["online", "batch"])
 def test_the_nist_sets_have_the_digits_of_a_qr_fit(solver):
+    counts = {"coef": [], "se": []}
     for name, case in json.loads(shared("nist/certified.json").read_text()).items():
         frame = pd.read_csv(shared(f"nist/{case['file']}"), dtype=str).map(float)
         columns = np.column_stack([frame.eval(term.replace("^", "**")) + 0 * frame.y for term in case["terms"]])
@@ -97,4 +98,8 @@ def test_the_nist_sets_have_the_digits_of_a_qr_fit(solver):
         ):
             found = digits(list(ours.values()), case[key]), digits(other, case[key])
             print(name, key, *(f"{count:.1f}" for count in found))
+            counts[key].append(found)
             assert found[0] >= max(found[1] - 1, 6), (name, key, found)
+    for key, pairs in counts.items():
+        own, other = np.transpose(pairs)
+        print(f"{solver}, {key}: {own.min():.1f} to {own.max():.1f} digits, at most {max(other - own):.1f} behind QR")
