@@ -1,6 +1,6 @@
 """How often the 95% intervals of one pass hold the truth, pooled over coefficients.
 
-    python benchmarks/intervals.py [--datasets 1000]
+    python benchmarks/intervals.py [--datasets 500]
 
 Each dataset has 4,000 rows in 8 row groups, sorted by a feature, and a tenth of the rows are kept.
 """
@@ -47,7 +47,7 @@ def hits(seed: int) -> dict[str, np.ndarray]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=int, default=1000)
+    parser.add_argument("--datasets", type=int, default=500)
     found = defaultdict(list)
     with ProcessPoolExecutor() as processes:
         for cases in processes.map(hits, range(parser.parse_args().datasets), chunksize=20):

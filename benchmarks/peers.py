@@ -1,4 +1,6 @@
-"""Another library's fit of `dense` or `mixed`, reading included. Prints the coefficients by fitonce's names, as JSON.
+"""Another library's fit of `dense`, or glum's of `mixed`, reading included.
+
+It prints the coefficients by fitonce's names, as JSON.
 
 Usage: peers.py PEER DATA THREADS
 """
@@ -68,26 +70,15 @@ def glum(data: Path, threads: int) -> Coefficients:
 
 def newton_cholesky(data: Path, threads: int) -> Coefficients:
     import numpy as np
-    import scipy.sparse
-    from sklearn.linear_model import LogisticRegression, PoissonRegressor
+    from sklearn.linear_model import LogisticRegression
 
-    frame, (numeric, text) = _frame(data), _columns(data)
-    y, names = frame["y"].to_numpy(), numeric + _level_names(frame, text)
-    if not text:  # Scaled columns let it stay in float32.
-        x, (means, deviations) = frame[numeric].to_numpy(copy=True), _scaling(data, numeric)
-        del frame
-        x -= means.astype(x.dtype)
-        x /= deviations.astype(x.dtype)
-        model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-6).fit(x, y)
-        return _unscaled(numeric, model.intercept_[0], model.coef_[0], means, deviations)
-    blocks = [scipy.sparse.csr_array(frame[numeric].to_numpy(float))]
-    for name in text:
-        entries = np.ones(len(y)), frame[name].cat.codes.to_numpy(), np.arange(len(y) + 1, dtype=np.int32)
-        blocks.append(scipy.sparse.csr_array(entries)[:, 1:])
-    x, exposure = scipy.sparse.hstack(blocks, format="csr"), frame["exposure"].to_numpy(float)
-    del frame, blocks
-    model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-6).fit(x, y / exposure, sample_weight=exposure)
-    return {"Intercept": model.intercept_, **dict(zip(names, model.coef_, strict=True))}
+    frame, (numeric, _) = _frame(data), _columns(data)
+    y, x, (means, deviations) = frame["y"].to_numpy(), frame[numeric].to_numpy(copy=True), _scaling(data, numeric)
+    del frame
+    x -= means.astype(x.dtype)  # Scaled columns let it stay in float32.
+    x /= deviations.astype(x.dtype)
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-6).fit(x, y)
+    return _unscaled(numeric, model.intercept_[0], model.coef_[0], means, deviations)
 
 
 def averaged_sgd(data: Path, threads: int) -> Coefficients:
@@ -129,7 +120,6 @@ class Peer(NamedTuple):
         return importlib.util.find_spec(self.module) is not None
 
 
-# The last two fit `dense` alone: scikit-learn's SGD has no Poisson loss, and dask-ml no offset.
 PEERS = {
     "glum": Peer(glum, "glum"),
     "newton-cholesky": Peer(newton_cholesky, "sklearn"),

@@ -143,7 +143,7 @@ def race(title: str, entries: list[Entry], repeats: int) -> list[Entry]:
 
 def beside_decoding(fit: Entry, data: Path, tenth: Path, ways: dict[str, list], repeats: int) -> tuple[float, float]:
     """The seconds that nine tenths of the rows add to a fit that has been run, and to the fastest bare decode."""
-    small = Entry("fitonce, a tenth", fit_command(tenth, model_of(tenth)))
+    small = Entry("fitonce, a tenth", fit_command(tenth, model_of(tenth), "--passes", 1), may_doubt=True)
     decodes, small_decodes = (
         [Entry(way + label, [sys.executable, HERE / "decode_only.py", files, CORES, *ways[way]]) for way in ways]
         for files, label in ((data, ""), (tenth, ", a tenth"))

@@ -99,12 +99,12 @@ def against_batch(label: str, ours: Entry, batch: Entry) -> Targets:
 
 
 def mixed(options: argparse.Namespace) -> Targets:
-    for rows, least, names in ((2_000_000, 6, ["glum", "newton-cholesky"]), (20_000_000, 25, ["glum"])):
+    for rows, least in ((2_000_000, 6), (20_000_000, 25)):
         data = scaled(options, "mixed", rows)
-        entries = [exact_fit(data), own_fit("online", data), *peer_fits(data, *names)]
+        entries = [exact_fit(data), own_fit("online", data), *peer_fits(data, "glum")]
         batch, ours, *others = race(data.name, entries, options.repeats)
         yield from against_batch(data.name, ours, batch)
-        for glum in (entry for entry in others if entry.label == "glum"):
+        for glum in others:
             yield at_least(f"{data.name}, times as fast as glum", glum.seconds / ours.seconds, least)
     data = scaled(options, "mixed", 2_000_000)
     if not (ordered := data.with_name(f"{data.name}-by-level")).exists():

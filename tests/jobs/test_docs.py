@@ -1,6 +1,7 @@
 """The manual's examples run, and give what its text says."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -70,6 +71,15 @@ def test_every_link_leads_to_a_page_and_a_heading():
             headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in slugs, (page.name, file, anchor)
+
+
+def test_every_section_of_the_measurements_has_a_command_that_is_run():
+    page = (ROOT / "docs/measurements.md").read_text("utf-8")
+    commands = runpy.run_path(str(ROOT / "benchmarks/measure.py"))["commands_of"](page)
+    assert len({command.section for command in commands}) == page.count("\n### ")
+    assert {command.part for command in commands} == {"accuracy", "memory", "speed"}
+    for command in commands:
+        assert (ROOT / re.search(r"\S+\.py", command.text)[0]).is_file(), command.text
 
 
 def test_panels(run):
