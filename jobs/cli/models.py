@@ -139,9 +139,9 @@ def plot(
     from fitonce.storage.files.pictures import picture_format
 
     picture_format(out)
-    fitted = load(model, family)
+    fitted, quiet, workers = load(model, family), running.pop("quiet"), with_cluster(**running)
     prepared = fitted.prepare_explanation(data or None, term or None, where=where, holdout=holdout, level=level)
-    found = _run(prepared, "plot", model, out, **running)
+    found = _run(prepared, "plot", model, out, quiet, workers)
     found.plot(out)
     warn(found.warnings)
     click.echo(printable(f"Wrote {out}."))
