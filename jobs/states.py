@@ -129,6 +129,11 @@ class Update:
             self._check_file_version()
             return self._concluded(self.job.fit(progress) if self.job else None)
 
+    def hash_files(self) -> None:
+        """Ahead of the rows, so that `conclude` reads nothing that a budget could forbid."""
+        if self.job and self._inventory:
+            self._inventory.hashed(used_columns(self.job.problem.formula.factors))
+
     def conclude(self, result: Result | None) -> Model:
         """With the job's result. A partial one leaves the state as it was, so that its files are read again."""
         with self._alone():

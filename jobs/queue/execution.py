@@ -145,6 +145,12 @@ class Execution(Observer):
     def _fit(self, first: Planned) -> None:
         if first.update and not first.job:
             return self._deliver_model(first, first.update.conclude(None))
+        if first.update and self.share.purse.is_limited:
+            try:
+                first.update.hash_files()
+            except Exhausted as limit:
+                why = "A state needs a hash of each new file, for which the file is read whole."
+                return self._end_all("stopped", f"The {limit} ran out before any row was learned. {why}")
         if isinstance(first.job, SeveralJob):
             models = first.job.solve_all(self.share, self, first.reserved)
             return self._deliver(first, models, models)

@@ -41,6 +41,7 @@ class Inventory:
         self.old: dict[str, Seen] = {}
         self.copies: dict[str, str] = {}  # Of the old ones, those written since, and the name of their like.
         self.doubted: list[str] = []  # Of the copies, those of which the state has just a sample.
+        self._hashed: dict[str, Seen] | None = None
         self._sort()
 
     @property
@@ -57,9 +58,15 @@ class Inventory:
         here = Contents(self.old)
         return [name for name in self._missing if name != self.continued and not here.find(self._known[name])]
 
+    def hashed(self, columns: Sequence[str]) -> dict[str, Seen]:
+        """The old and the new files. The first call reads the new ones."""
+        if self._hashed is None:
+            self._hashed = self._entries(columns)
+        return self._hashed
+
     def files(self, columns: Sequence[str], removed: Iterable[str] = ()) -> dict[str, Seen]:
-        """What the state knows once it has learned the new files. They are read here, and must not have changed."""
-        seen = self._entries(columns)
+        """What the state knows once it has learned the new files, which must not have changed."""
+        seen = self.hashed(columns)
         self.check(may_grow=True)
         moved = set(self._missing).difference(self.gone)
         files = {name: entry for name, entry in self._known.items() if name not in moved}

@@ -110,7 +110,7 @@ def test_a_resumed_update_finds_the_same(night, counts, parquet):
     data = parquet(counts(200_000, 0.1).sample(frac=1, random_state=0), rows=4000)
     whole = fitonce.update(night.folder / "s", data, state=night.folder / "other").drift
     job = {"kind": "update", "state": "s", "data": data}
-    (stopped,) = night.run(job, bytes_read=data.stat().st_size // 2)["jobs"]
+    (stopped,) = night.run(job, bytes_read=data.stat().st_size * 3 // 2)["jobs"]
     (resumed,) = night.run(job)["jobs"]
     assert (stopped["state"], stopped["result"]["drift"], resumed["resumed"]) == ("partial", None, True)
     drift = resumed["result"]["drift"]

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from cases import make_table
-from nights import ENDLESS, THREADS, by_name, states, until
+from nights import ENDLESS, THREADS, assert_same_fit, by_name, states, until
 from serving import Bucket, serving
 
 import fitonce
@@ -128,6 +128,30 @@ def test_the_hashes_of_a_state_count(night, server, data):
     assert "bytes to read ran out" in record["jobs"][0]["note"]
     assert charged(night.run(job | {"state": "s"})) > fit * 3 // 2
     assert (night.folder / "s").exists()
+
+
+@pytest.mark.parametrize(("kind", "form"), [("fit", "parquet"), ("update", "parquet"), ("update", "zarr")])
+def test_learned_rows_are_not_lost_for_want_of_bytes_to_hash_them(night, parquet, zarr_group, kind, form):
+    data = (parquet if form == "parquet" else zarr_group)(FRAME, rows=250)
+    job = {"kind": kind, "data": data, "state": "s", "out": "m"} | (JOBS[0] if kind == "fit" else {})
+
+    def run(**budget):
+        if kind == "update":
+            fitonce.fit(FRAME[:1000], **JOBS[0], state=night.folder / "s")
+        return night.run(job, **budget)
+
+    need, whole = charged(run(name="unlimited.toml")), night.model("m")
+    for name in "sm":
+        (night.folder / name).unlink()
+    hopeless = run(bytes_read=need // 4)
+    assert "ran out before any row was learned. A state needs a hash" in hopeless["jobs"][0]["note"]
+    short = run(bytes_read=need - 1)
+    assert (states(short), charged(short) < need) == ({"job1": "partial"}, True)
+    assert whole.rows / 4 < night.model("m").rows < whole.rows
+    (rest,) = night.run(job, bytes_read=need - 1)["jobs"]
+    assert (rest["state"], rest["resumed"]) == ("done", True)
+    assert fitonce.update(night.folder / "s", data).files_read == 0
+    assert_same_fit(night.model("m"), whole)
 
 
 def test_a_job_that_waits_for_memory_is_passed_only_a_few_times(night, parquet, monkeypatch):
