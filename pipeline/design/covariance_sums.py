@@ -6,7 +6,7 @@ import numpy as np
 
 from fitonce.pipeline.design.cost import ROW_ERRORS
 from fitonce.pipeline.design.gram import ClassGram, Gram
-from fitonce.pipeline.design.matrix import Rows
+from fitonce.pipeline.design.matrix import Power, Rows
 from fitonce.pipeline.families.base import Family, squared
 from fitonce.pipeline.numerics.arrays import Floats, Indices
 from fitonce.pipeline.numerics.bordered import Bordered
@@ -28,9 +28,10 @@ class CovarianceSums:
     alpha_noise: float = 0.0  # its variance,
     alpha_bend: float = 0.0  # its own slope,
     alpha_moment: float = 0.0  # and that times log(1 + α).
-    # For a state's test of drift: the diagonals of G and of the Hessian, over the same rows.
+    # For a state's test of drift: the diagonals of G and of the Hessian, over the same rows,
     squares: Bordered = field(default_factory=Bordered.zero)
     bends: Bordered = field(default_factory=Bordered.zero)
+    bend_squares: Bordered = field(default_factory=Bordered.zero)  # and the squares of the rows' parts of the latter.
 
     @property
     def has_curved_rows(self) -> bool:
@@ -52,11 +53,15 @@ class CovarianceSums:
     def diagonals(cls, rows: Rows, family: Family, eta: Floats, weight: Floats, size: int) -> "CovarianceSums":
         _, slope, curvature = family.terms(rows.target, eta)
         bend = curvature if slope.ndim == 1 else np.einsum("kkn->kn", curvature)
-        squares, bends = (
-            Bordered.of_diagonal(rows.design.transposed_times(weight * values, size, is_squared=True))
-            for values in (rows.prior_weight * slope * slope, bend)
+
+        def summed(values: Floats, power: Power) -> Bordered:
+            return Bordered.of_diagonal(rows.design.transposed_times(weight * values, size, power=power))
+
+        return cls(
+            squares=summed(rows.prior_weight * slope * slope, 2),
+            bends=summed(bend, 2),
+            bend_squares=summed(rows.prior_weight * bend * bend, 4),
         )
-        return cls(squares=squares, bends=bends)
 
     def __add__(self, other: "CovarianceSums") -> "CovarianceSums":
         return CovarianceSums(
@@ -70,17 +75,20 @@ class CovarianceSums:
             self.alpha_moment + other.alpha_moment,
             self.squares + other.squares,
             self.bends + other.bends,
+            self.bend_squares + other.bend_squares,
         )
 
     def times(self, factor: float) -> "CovarianceSums":
         return CovarianceSums(*(factor * sums for sums in vars(self).values()))
 
     def renumbered(self, places: Indices, size: int) -> "CovarianceSums":
-        information, noise, squares, bends = (
+        information, noise, squares, bends, bend_squares = (
             sums.placed(places, size) if sums else sums
-            for sums in (self.information, self.noise, self.squares, self.bends)
+            for sums in (self.information, self.noise, self.squares, self.bends, self.bend_squares)
         )
-        return replace(self, information=information, noise=noise, squares=squares, bends=bends)
+        return replace(
+            self, information=information, noise=noise, squares=squares, bends=bends, bend_squares=bend_squares
+        )
 
 
 class CovarianceAccumulator:

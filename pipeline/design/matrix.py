@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from fitonce.pipeline.numerics import kernels
 from fitonce.pipeline.numerics.arrays import Floats, Indices
 from fitonce.pipeline.numerics.bordered import Bordered
 
+Power = Literal[1, 2, 4]
 NO_VALUES = np.empty((0, 0))
 
 
@@ -65,18 +66,19 @@ class Design:
             out += self.bags.matrix(len(vector)) @ vector, self.bags.matrix(len(vector), is_squared=True) @ scales
         return out[0], out[1]
 
-    def transposed_times(self, vector: Floats, size: int, is_squared: bool = False) -> Floats:
-        """Xᵀ·vector, or with each entry of X squared, for a layout of `size` columns."""
+    def transposed_times(self, vector: Floats, size: int, *, power: Power = 1) -> Floats:
+        """Xᵀ·vector, with each entry of X to this power, for a layout of `size` columns."""
         vector, out = np.require(vector, np.float64, ["C", "W"]), np.zeros(size)
         with np.errstate(over="ignore", invalid="ignore"):
-            out[0], values = vector.sum(), np.square(self.values) if is_squared else self.values
+            out[0], values = vector.sum(), self.values**power if power > 1 else self.values
+            bags = self.bags and replace(self.bags, values=self.bags.values**power)
         for alike in self.numeric:
             sums = np.zeros(len(alike.addresses))
-            kernels.transposed_numeric(*alike[:3], vector, is_squared, sums)
+            kernels.transposed_numeric(*alike[:3], vector, power, sums)
             out[alike.places] = sums[: len(alike.places)]
         if len(self.codes):
             kernels.transposed_coded(self.codes, values, vector, out)
-        return out + vector @ self.bags.matrix(size, is_squared) if self.bags else out
+        return out + vector @ bags.matrix(size) if bags else out
 
     def gram(self, weights: Floats, size: int, usual: Floats | None = None) -> Bordered:
         """Xᵀ·diag(weights)·X. `usual` allows float32, as in Gram."""
@@ -84,15 +86,6 @@ class Design:
 
     def new_gram(self) -> Gram | ClassGram:
         return Gram(len(self.dense) + 1)
-
-    def squared(self) -> "Design":
-        """With each entry squared."""
-        dense = tuple(
-            np.square(column - centre, dtype=np.float64)
-            for column, centre in zip(self.dense, self.centres, strict=True)
-        )
-        bags = self.bags and replace(self.bags, values=np.square(self.bags.values))
-        return replace(self, dense=dense, centres=0 * self.centres, values=np.square(self.values), bags=bags)
 
     def reach(self, size: int) -> Floats:
         """The largest magnitude in each column."""
@@ -208,9 +201,11 @@ class ClassDesign(Design):
         )
         return np.array(products), np.mean(squares, axis=0)
 
-    def transposed_times(self, vector: Floats, size: int, is_squared: bool = False) -> Floats:
+    def transposed_times(self, vector: Floats, size: int, *, power: Power = 1) -> Floats:
         each = np.broadcast_to(vector, (self.width, self.rows))
-        return np.ravel([self.single.transposed_times(row.copy(), size // self.width, is_squared) for row in each], "F")
+        return np.ravel(
+            [self.single.transposed_times(row.copy(), size // self.width, power=power) for row in each], "F"
+        )
 
     def new_gram(self) -> ClassGram:
         return ClassGram(len(self.dense) + 1, self.width)

@@ -103,7 +103,7 @@ class Tally:
         if layout.formula.folds and rows.fold is not None:
             self._add_fold_weights(np.bincount(rows.fold, rows.weight, layout.formula.folds.count).astype(float))
         if has_moments:
-            sums = [rows.design.transposed_times(rows.weight, layout.size, is_squared) for is_squared in (False, True)]
+            sums = [rows.design.transposed_times(rows.weight, layout.size, power=power) for power in (1, 2)]
             self.moments = _added(self.moments, sums)
         if layout.qr == "yes" and triangle.is_possible(rows.design, layout.size):
             self.triangle = triangle.with_rows(self.triangle, rows, layout.size)

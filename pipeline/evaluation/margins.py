@@ -13,7 +13,7 @@ from numpy.polynomial import chebyshev
 from fitonce.pipeline.design.encoder import build_design
 from fitonce.pipeline.design.extrapolation import Extrapolation, unseen_levels
 from fitonce.pipeline.design.layout import Layout
-from fitonce.pipeline.design.matrix import Design
+from fitonce.pipeline.design.matrix import Design, Power
 from fitonce.pipeline.evaluation.predicting import Predicted
 from fitonce.pipeline.evaluation.variables import Variable, levels_of
 from fitonce.pipeline.families.base import Family
@@ -90,11 +90,11 @@ class Margin(ABC):
         """About how many numbers its sums hold."""
         return (len(self.variable.levels) or 1) * (self.own.width + 2) * self.size
 
-    def _pulled(self, design: Design, vectors: Floats, is_own: bool, is_squared: bool = False) -> Floats:
+    def _pulled(self, design: Design, vectors: Floats, is_own: bool, power: Power = 1) -> Floats:
         """Xᵀ·v for each [predictor, row], in the model's coefficients and those of an unseen cell."""
         width = self.own.width
         size = len(self.theta) if is_own else max(self.size + width, design.extent * width)
-        sums = np.array([design.transposed_times(v if width > 1 else v[0], size, is_squared) for v in vectors])
+        sums = np.array([design.transposed_times(v if width > 1 else v[0], size, power=power) for v in vectors])
         if not is_own:
             return sums[:, : self.size + width]
         placed = np.zeros((len(sums), self.size + width))
@@ -102,7 +102,7 @@ class Margin(ABC):
         return placed
 
     def _uses(self, design: Design, weight: Floats) -> Floats:
-        return np.asarray(self._pulled(design, np.atleast_2d(weight)[np.newaxis], True, is_squared=True)[0])
+        return np.asarray(self._pulled(design, np.atleast_2d(weight)[np.newaxis], True, power=2)[0])
 
     def _own_predictor(self, frame: Frame) -> tuple[Design, Floats]:
         design = build_design(frame, self.own, may_grow=False)

@@ -80,10 +80,8 @@ def multiply_coded(codes: Indices, values: Floats, vector: Floats, scales: Float
 
 
 @compiled
-def transposed_numeric(
-    kind: Any, addresses: Indices, centres: Floats, vector: Floats, is_squared: bool, out: Floats
-) -> None:
-    """out += Xᵀ·vector, or (X∘X)ᵀ·vector."""
+def transposed_numeric(kind: Any, addresses: Indices, centres: Floats, vector: Floats, power: int, out: Floats) -> None:
+    """out += Xᵀ·vector, with each entry of X to the power 1, 2 or 4."""
     rows, factors, sums = len(vector), entries_of(vector), entries_of(out)
     for start in range(0, rows, _TILE):
         for j in range(0, len(addresses), 4):
@@ -93,7 +91,9 @@ def transposed_numeric(
             s0 = s1 = s2 = s3 = 0.0
             for row in range(start, start + _TILE if start + _TILE < rows else rows):
                 a, b, c, d = x0[row] - c0, x1[row] - c1, x2[row] - c2, x3[row] - c3
-                if is_squared:
+                if power > 1:
+                    a, b, c, d = a * a, b * b, c * c, d * d
+                if power > 2:
                     a, b, c, d = a * a, b * b, c * c, d * d
                 factor = factors[row]
                 s0, s1, s2, s3 = s0 + a * factor, s1 + b * factor, s2 + c * factor, s3 + d * factor

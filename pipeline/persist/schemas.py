@@ -99,7 +99,7 @@ SCHEMAS: tuple[Schema[Any], ...] = (
     Schema(
         "Expected",
         CovarianceSums,
-        "pearson information noise powers alpha_slope alpha_noise alpha_bend alpha_moment squares bends",
+        "pearson information noise powers alpha_slope alpha_noise alpha_bend alpha_moment squares bends bend_squares",
     ),
     Schema(
         "Tally",

@@ -105,7 +105,7 @@ def find_drift(past: Past, now: DenseLearner) -> Drift:
         raise ArithmeticError("the update went on from a checkpoint that lacks the sums")
     old, new, terms = past.loss(now), now.news.at(now.theta), _terms(now.layout)
     scores = _Scores(old, new, now.layout.free())
-    precisions, inflation = _scales(old.hessian.diagonal(), new.hessian.diagonal(), past.sums, now)
+    precisions, inflation = _scales(old.hessian.diagonal(), new.hessian.diagonal(), scores.values, past.sums, now)
 
     def z_given(names: list[str]) -> Floats:
         moving = [term.coefficients for name, term in terms.items() if name in (*names, INTERCEPT)]
@@ -135,13 +135,17 @@ def _factored(hessian: Bordered, free: Mask) -> FullCurvature:
     return FullCurvature(hessian + Bordered.of_diagonal(_RIDGE * diagonal), free & (diagonal > 0))
 
 
-def _scales(old: Floats, new: Floats, past: CovarianceSums, now: DenseLearner) -> tuple[Floats, Floats]:
+def _scales(old: Floats, new: Floats, scores: Floats, past: CovarianceSums, now: DenseLearner) -> tuple[Floats, Floats]:
     """One over each score's standard error, and that error over what the usual dispersion would give.
 
     `old` and `new` are the rows' information. The first result is zero where either has none.
 
     A column's dispersion is its squared scores over its information, as in a sandwich. Skewed rows make that small
     just when a score is large on one side, so it is never taken below that of the old rows, or of all columns.
+
+    The old rows' scores were squared at their own fit, where a level of one row has none, however far off that row is.
+    At the fit of all rows they share the column's score, so their squares grow by its square over their count.
+    A level's rows are in the other columns too, which get that growth by their share of the information.
     """
     size, layout, sums = len(old), now.layout, now.covariance_sums
     old_squares, old_bends, new_squares, new_bends, all_squares, all_bends = (
@@ -158,10 +162,19 @@ def _scales(old: Floats, new: Floats, past: CovarianceSums, now: DenseLearner) -
     if now.cost.family.has_dispersion:
         usual = np.maximum(usual, now.cost.dispersion(0.0, 1, now.tally))
     of_old = np.where(old_bends > 0, of_old, of_new)  # Least squares of an earlier version has no such sums.
-    dispersion = np.maximum.reduce([(1 - share) * of_new + share * of_old, of_old, usual])
+    growth = _leverage(past, size) * scores * scores
+    of_levels = _ratio((growth * layout.indicators()).reshape(-1, layout.width).sum(axis=0), old[: layout.width])
+    at_common_fit = of_old + _ratio(growth, old) + np.tile(of_levels, layout.columns)
+    dispersion = np.maximum.reduce([(1 - share) * of_new + share * at_common_fit, of_old, usual])
     # This bounds the diagonal of the scores' covariance H₁ − H₁(H₀ + H₁)⁻¹H₁, and on steady data all but equals it.
     variance = dispersion * (share * old + _RIDGE * (old + new))
     return np.sqrt(_ratio(1.0 * is_shared, variance)), np.sqrt(_ratio(dispersion, usual))
+
+
+def _leverage(sums: CovarianceSums, size: int) -> Floats:
+    """One over the effective count of each column's rows. It is zero where an earlier version left no such sums."""
+    bends, squares = padded(sums.bends.diagonal(), size), padded(sums.bend_squares.diagonal(), size)
+    return np.where(np.isfinite(squares), _ratio(_ratio(squares, bends), bends).clip(0, 1), 0.0)
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

@@ -46,7 +46,7 @@ def _of_information(sample: Sample, solution: Solution, is_finite: Mask) -> floa
             change = family.information(eta) - family.information(part.anchor)
             change = part.weight * (np.diagonal(change).T if change.ndim > 1 else change)
             unsure = (1 - part.chance) * change**2
-            variances += design.squared().transposed_times(unsure, size, True)
+            variances += design.transposed_times(unsure, size, power=4)
             if directions.size:
                 pulls = directions[0] + (np.array(design.dense).T - design.centres) @ directions[1:]
                 own_variances += unsure @ np.square(np.square(pulls))

@@ -388,7 +388,7 @@ class DenseLearner:
             self.kept.pool.append(sample)
             return
         self.least_information = rows.design.transposed_times(
-            self._least_curvature * sample.weight, self.layout.size, is_squared=True
+            self._least_curvature * sample.weight, self.layout.size, power=2
         )
         spread = rows.predictor_and_spread(self.theta, self.variances())[1]
         own_remainder = Terms(*(values * sample.chance * ~is_certain for values in remainder))

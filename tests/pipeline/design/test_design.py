@@ -32,6 +32,8 @@ def test_products_equal_those_of_the_expanded_matrix(rows, width, terms, has_val
     np.testing.assert_allclose(design.times(vector), x @ vector, atol=1e-12)
     np.testing.assert_allclose(design.times_and_squares(vector, vector + 1)[1], x**2 @ (vector + 1), atol=1e-12)
     np.testing.assert_allclose(gradient, x.T @ slopes, atol=1e-10)
-    np.testing.assert_allclose(design.transposed_times(slopes, size, True), (x**2).T @ slopes, atol=1e-10)
+    for power in (2, 4):
+        sums = design.transposed_times(slopes, size, power=power)
+        np.testing.assert_allclose(sums, (x**power).T @ slopes, atol=1e-10)
     np.testing.assert_allclose(gram, x.T @ (x * weights[:, None]), atol=1e-10)
     np.testing.assert_allclose(design.reach(size), np.abs(x).max(axis=0, initial=0), atol=1e-6)
