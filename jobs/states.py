@@ -183,7 +183,7 @@ class Update:
             with suppress(ArithmeticError):
                 p_value, terms = find_drift(self._past, learner)
                 return {"has_drifted": bool(terms), "p_value": p_value, "terms": terms, "untested": None}
-        return {"has_drifted": False, "p_value": None, "terms": [], "untested": untested}
+        return {"has_drifted": None, "p_value": None, "terms": [], "untested": untested}
 
     def _info_after(self, job: Job, model: Model, learner: Learner) -> StateInfo:
         curve = list(self._earlier[0].curve) if self._earlier and job.earlier else []

@@ -223,9 +223,12 @@ class Execution(Observer):
     def _deliver(self, member: Planned, result: Model | Models | Comparison, model: Model | Models) -> None:
         if member.spec.out:
             model.save(member.spec.out)
+        notes = list(result.warnings)
+        if isinstance(result, Model) and result.drift and (reason := result.drift["untested"]):
+            notes.append(f"Its new rows were not tested for drift, since {reason}.")
         outcome = Outcome(
             usable=result.is_usable and not (member.spec.out and model.partial),
-            note=" ".join(result.warnings),
+            note=" ".join(notes),
             estimated_gap=finite_or_none(model.estimated_gap),
             passes=model.passes,
             summary=str(result.summary()),

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from panels import make_panel
 from released import FITS, ROWS
 from scipy import stats
 
@@ -70,6 +69,21 @@ def test_new_levels_and_another_mix_of_rows_are_no_drift(drift_of, counts):
     assert not drift_of(counts(6000, 0), pd.concat([new, strangers]), FORMULA, family="poisson")["has_drifted"]
 
 
+@pytest.mark.parametrize(
+    ("column", "old", "new", "weight"), [("level", 1, 30, 1), ("dummy", 1, 30, 1), ("level", 20, 600, 60)]
+)
+def test_one_wild_old_row_is_no_drift_but_many_are(drift_of, column, old, new, weight):
+    """Alone in its column, or outweighing the others, it fits itself. So its residual tells nothing of its variance."""
+    random, numbers = np.random.default_rng(4), np.arange(2000)
+
+    def rows(rare, wild, weight=1):
+        y, w = random.normal(size=2000) + 12 * (numbers < wild), np.where(numbers < wild, weight, 1)
+        return pd.DataFrame({"y": y, "w": w, "dummy": 1.0 * (numbers < rare), "level": (numbers < rare).astype(str)})
+
+    assert not drift_of(rows(old, 1, weight), rows(new, 0), f"y ~ {column}", weights="w")["has_drifted"]
+    assert drift_of(rows(40, 40), rows(new, 0), f"y ~ {column}", weights="w")["terms"] == [column]
+
+
 def test_rows_that_fit_exactly_drift_only_if_the_line_moves(drift_of):
     line = pd.DataFrame({"x": np.linspace(0, 1, 400) ** 2}).eval("y = 3 + 0.7 * x")
     assert not drift_of(line[::2], line[1::2], "y ~ x")["has_drifted"]
@@ -89,13 +103,17 @@ def test_the_model_tells_of_drift_and_stays_usable(counts, parquet, run):
     assert fitonce.update("s", days).drift is None
 
 
-def test_fits_that_are_not_tested_say_so(drift_of, counts, tmp_path):
-    panel, untested = make_panel(60, 9), {"has_drifted": False, "p_value": None, "terms": []}
-    drift = drift_of(panel[:200], panel[200:], "sales ~ x | worker")
-    assert drift == untested | {"untested": "the model has fixed effects or instruments"}
-    drift = drift_of(counts(500, 0), counts(500, 1), FORMULA, family="poisson", curvature="hybrid", l2=1)
-    assert drift == untested | {"untested": "the model is wide"}
-    assert "not tested, since the model is wide" in fitonce.update(tmp_path / "s", counts(100, 0)).summary()
+@pytest.mark.parametrize("reason", ["the model is wide", "the model has fixed effects or instruments"])
+def test_updates_that_are_not_tested_say_so_wherever_they_are_shown(reason, counts, night, parquet, run):
+    formula, options = ("y ~ x + g", {"curvature": "hybrid", "l2": 1}) if "wide" in reason else ("y ~ x | g", {})
+    state = night.folder / "s"
+    fitonce.fit(counts(500, 0), formula, state=state, **options)
+    model = fitonce.update(state, counts(500, 1))
+    assert model.drift == {"has_drifted": None, "p_value": None, "terms": [], "untested": reason}
+    assert f"not tested, since {reason}" in model.summary()
+    assert f"not tested, since {reason}" in run("update", state, parquet(counts(100, 0), "1.parquet"))[1]
+    (job,) = night.run({"kind": "update", "state": "s", "data": parquet(counts(100, 0), "2.parquet")})["jobs"]
+    assert f"Its new rows were not tested for drift, since {reason}." in job["note"]
 
 
 @pytest.mark.parametrize("name", ["lasso", "multinomial", "negative-binomial", "second-pass", "tokens"])
