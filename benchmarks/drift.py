@@ -1,25 +1,30 @@
 """How often `update` reports drift on steady nights, and how often it finds and names a term that moved.
 
-    python benchmarks/drift.py --nights 300 --claims freMTPL2freq.parquet
+    python benchmarks/drift.py --claims freMTPL2freq.parquet
 
 Each run is a first fit and some nights that are steady. From the state that they leave, one more night has a shift.
+The case with the thinnest cells then gets many more nights, since a rate of 1 in 100 takes thousands to tell.
 """
 
 import argparse
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import fitonce
 
 Draw = Callable[[np.random.Generator, int, float], pd.DataFrame]  # Of so many rows, with so much of a shift.
 FORMULA, RUN = "y ~ x + near + z + a + g", 5
+THINNEST, CLAIMS, BATCH = "weights, interactions", "real claims", 10 * RUN
+COLUMNS = ("steady", "false alarms", "shifted", "found", "named alone", "untested")
 
 
 def draw(target: str, moved: str, random: np.random.Generator, rows: int, shift: float) -> pd.DataFrame:
@@ -81,6 +86,7 @@ CASES = {
 }
 
 
+@cache
 def claims_case(path: str) -> Case:
     """French motor policies, dealt out in a random order. The shift adds claims among diesel cars."""
     policies = pd.read_parquet(path)
@@ -99,7 +105,7 @@ def claims_case(path: str) -> Case:
     return Case("", "poisson", "VehGas", 0.6, formula, 30_000, 10_000, {"offset": "log(Exposure)"}, dealer)
 
 
-def measure(case: Case, nights: int, seed: int) -> Counter[str]:
+def measure(case: Case, nights: int, seed: int | list[int]) -> Counter[str]:
     counts, random = Counter[str](), np.random.default_rng(seed)
     with TemporaryDirectory() as folder:
         state = f"{folder}/state"
@@ -112,27 +118,56 @@ def measure(case: Case, nights: int, seed: int) -> Counter[str]:
                 for shift in [0] * RUN + [case.shift]
             )
             for drift in steady:
-                counts.update({"steady": 1, "false alarms": drift["has_drifted"], "untested": bool(drift["untested"])})
+                counts["untested" if drift["untested"] else "steady"] += 1
+                counts["false alarms"] += bool(drift["has_drifted"])
             is_named = shifted["terms"] == [case.moved]
-            counts.update({"shifted": 1, "found": shifted["has_drifted"], "named alone": is_named})
+            counts.update({"shifted": 1, "found": bool(shifted["has_drifted"]), "named alone": is_named})
     return counts
+
+
+def measure_batch(name: str, claims: str, nights: int, seed: list[int]) -> Counter[str]:
+    return measure(claims_case(claims) if name == CLAIMS else CASES[name], nights, seed)
+
+
+def show(name: str, counts: Counter[str]) -> None:
+    """The bound is Clopper and Pearson's, one-sided."""
+    alarms, nights = counts["false alarms"], counts["steady"]
+    bound = stats.binomtest(alarms, nights, alternative="less").proportion_ci(0.95).high
+    print(f"| {name} |", *(f"{counts[key]:d} |" for key in COLUMNS), f"{bound:.2%} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nights", type=int, default=300, help="steady ones, in each case")
+    parser.add_argument("--nights", type=int, default=100, help="steady ones, in each case")
+    parser.add_argument(
+        "--more-nights", type=int, default=2000, help="steady ones, in the case with the thinnest cells"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--claims", help="the path of freMTPL2freq.parquet")
     parser.add_argument("--only", default="", help="the cases whose names have this")
+    parser.add_argument("--processes", type=int, default=2, help="the counts do not depend on it")
     arguments = parser.parse_args()
-    cases = CASES | ({"real claims": claims_case(arguments.claims)} if arguments.claims else {})
-    columns, total = ("steady", "false alarms", "shifted", "found", "named alone", "untested"), Counter[str]()
-    print("| Case | Shift |", " | ".join(columns), "|\n" + "|---" * (2 + len(columns)) + "|")
-    for number, (name, case) in enumerate(cases.items()):
-        if arguments.only in name:
-            total.update(counts := measure(case, arguments.nights, 100 * arguments.seed + number))
-            print(f"| {name} | {case.moved} by {case.shift} |", *(f"{counts[key]:d} |" for key in columns), flush=True)
-    print("| All | |", *(f"{total[key]:d} |" for key in columns))
+    names = [*CASES, CLAIMS] if arguments.claims else list(CASES)
+    if arguments.nights < RUN or not (chosen := [name for name in names if arguments.only in name]):
+        parser.error(f"it needs at least one case, and {RUN} nights")
+    print("| Case |", " | ".join(COLUMNS), "| rate of false alarms, at most (95%) |")
+    print("|---" * (2 + len(COLUMNS)) + "|")
+    with ProcessPoolExecutor(arguments.processes) as pool:
+
+        def begin(name: str, nights: int, number: int) -> Iterator[Counter[str]]:
+            sizes = [min(BATCH, nights - start) for start in range(0, nights, BATCH)]
+            seeds = [[arguments.seed, number, batch] for batch in range(len(sizes))]
+            return pool.map(partial(measure_batch, name, arguments.claims), sizes, seeds)
+
+        batches = {name: begin(name, arguments.nights, names.index(name)) for name in chosen}
+        more = begin(THINNEST, arguments.more_nights if THINNEST in chosen else 0, len(CASES) + 1)
+        total = Counter[str]()
+        for name in chosen:
+            total += (counts := sum(batches[name], Counter[str]()))
+            show(name, counts)
+        show(f"All {len(chosen)}", total)
+        if counts := sum(more, Counter[str]()):
+            show(f"{THINNEST}, on more nights", counts)
 
 
 if __name__ == "__main__":
