@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/, and report.toml to the top of a repository from which pip can install fitonce.
-name: Scaling report
+name: Nightly report
 on:
   schedule:
     - cron: "30 2 * * *"

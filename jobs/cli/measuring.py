@@ -1,4 +1,4 @@
-"""The commands that make test data and the scaling report."""
+"""The commands that make test data and the nightly report."""
 
 import shlex
 from typing import Any

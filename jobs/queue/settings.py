@@ -165,7 +165,7 @@ class JobSpec(Table):
 class ReportSpec(Table):
     """`data`, `formula` and `options` are those of experiments 5 to 8."""
 
-    title: Line = "fitonce scaling report"
+    title: Line = "fitonce nightly report"
     experiments: list[int] | None = None
     seed: Annotated[int, Field(ge=0)] = 0
     repeats: Annotated[int, Field(ge=3, le=1 << 20)] | None = None

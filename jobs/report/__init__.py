@@ -1,1 +1,1 @@
-"""The scaling report: experiments that test the claims of the paper, their history, and the page."""
+"""The nightly report: experiments that test the claims of the paper, their history, and the page."""

@@ -58,6 +58,8 @@ class Problem:
 
     def check_fittable(self, tally: Tally) -> None:
         """After a pass: refuse data on which there is no model."""
+        if not tally.rows_read:
+            raise NoModel(f"No row of {self.name} was read.")
         if not tally.rows:
             causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
             causes += [f"{tally.weightless:,} have zero weight or exposure"] if tally.weightless else []

@@ -63,7 +63,7 @@ def test_the_examples_run_at_once_behind_a_run_that_is_killed(tmp_path):
     (work / ".venv" / "bin").mkdir(parents=True)
     (work / ".venv" / "bin" / "fitonce").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m fitonce "$@" --quick\n')
     (work / ".venv" / "bin" / "fitonce").chmod(0o755)
-    assert load_spec(EXAMPLES / "report.toml", needs_jobs=False).report.title == "Nightly scaling report"
+    assert load_spec(EXAMPLES / "report.toml", needs_jobs=False).report.title == "Nightly report"
     (work / "report.toml").write_text('[cluster]\nkind = "threads"\n[report]\nexperiments = [3]')
     steps = yaml.safe_load((EXAMPLES / "github-actions.yml").read_text())["jobs"]["report"]["steps"]
     commands = [
