@@ -76,6 +76,15 @@ class Curvature(ABC):
     def solver(self, active: Indices, penalty: Floats, more: Floats | float = 0.0) -> Solve:
         """Roughly (C + penalty + B)⁻¹, where B has the diagonal `more`, and is taken to be shaped like C."""
 
+    @abstractmethod
+    def within(self, columns: Indices) -> Self:
+        """A copy that has only these columns. They rise, and include all that are dense or coupled."""
+
+    @property
+    def whole_columns(self) -> int:
+        """The dense columns among which it drops no pair."""
+        return 1
+
     @property
     def bytes_held(self) -> int:
         return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))

@@ -1,7 +1,8 @@
 """A Hessian that is whole among a few columns, the head, and diagonal in the rest. Each class has its own."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,6 +112,19 @@ class Hybrid(Curvature):
             return solution
 
         return solve
+
+    def within(self, columns: Indices) -> Self:
+        head = np.searchsorted(columns, self.head)
+        return replace(self, diagonal=self.diagonal[columns], head=head, sums=self.sums.copy(), factored=None)
+
+    @property
+    def whole_columns(self) -> int:
+        return min(self.dense_size, self.capacity)
+
+    def emptied(self) -> Self:
+        """With the same head."""
+        diagonal, sums = np.zeros(self.diagonal.shape), np.zeros_like(self.sums)
+        return replace(self, diagonal=diagonal, head=self.head.copy(), sums=sums, factored=None)
 
     def is_sound(self, layout: Layout) -> bool:
         head, dense = self.head, min(self.dense_size, self.capacity)

@@ -1,8 +1,9 @@
 """The Hessian's strongest directions, and the diagonal of what they leave: C = UUᵀ + diag."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -73,6 +74,9 @@ class LowRank(Curvature):
             return np.asarray(scales * (plain - directions @ (core @ (plain @ directions)) / rest)).reshape(right.shape)
 
         return solve
+
+    def within(self, columns: Indices) -> Self:
+        return replace(self, diagonal=self.diagonal.copy())  # All are coupled, and directions never change in place.
 
     def fade(self, factor: float) -> None:
         super().fade(factor)

@@ -138,7 +138,7 @@ SCHEMAS: tuple[Schema[Any], ...] = (
     Schema(
         "WideState",
         WideState,
-        "learner cursor taken passes curve answer descent sweep copy",
+        "learner cursor taken passes curve answer descent sweep copy round_start",
         renamed={"answer": "estimate", "descent": "lbfgs", "sweep": "sums"},
     ),
     Schema(

@@ -10,14 +10,22 @@ from fitonce.pipeline.curvature import CURVATURES
 from fitonce.pipeline.curvature.hybrid import Hybrid
 from fitonce.pipeline.formula.terms import used_columns
 from fitonce.pipeline.run.budget import Budget
-from fitonce.pipeline.run.plan import ENTRY_BYTES, Cuts, Footprint, Sizes, Wide, held_bytes
+from fitonce.pipeline.run.plan import ENTRY_BYTES, Cuts, Footprint, Reserved, Room, Sizes, Wide, held_bytes
 from fitonce.pipeline.run.problem import Problem
+from fitonce.pipeline.run.tree import most_waiting
 from fitonce.storage.memory.stream import WINDOW_CHUNKS, StreamChunk
 from fitonce.storage.source import open_bytes
 from fitonce.storage.units import MIB
 
 MOST_FULL = 5000  # Coefficients. Beyond it a whole Hessian takes minutes to factor, whatever the budget.
-TASK_BLOCKS = 2  # The most that a task sends back.
+TASK_BLOCKS = 2  # The most that a task which only reads sends back.
+OPENING_BLOCKS = 16  # Of `keep_rows` rows, that are learned in turn at least.
+MOST_GROWTH = 0.25  # A later round's rows, as a share of all before it.
+TASK_LANES = 4  # The most in such a round.
+TASK_SHARE = 0.5  # Of `keep_rows`, the rows that a task fits together.
+COPIED_BLOCKS = 4  # Of `keep_rows` rows, the most that a task which learns sends back for the spill.
+_MOST_COPIED_BYTES = 4096 * MIB
+_FEW_TASKS, _MOST_TASKS, _ROWS_PER_COEFFICIENT = 64, 4096, 16  # In a later pass.
 _KEPT_BYTES = 192 * MIB  # With all that fitting them takes.
 _CURVATURE_BYTES = 128 * MIB
 _BLOCK_BYTES = 64 * MIB
@@ -29,6 +37,8 @@ _LEARNING_BYTES = 48  # For each coefficient: θ, the slope and the diagonal, an
 _DESCENT_BYTES = 20  # More in later passes, for the point, the trial and the sums there,
 _STEP_BYTES = 36  # and between them for the copies that a step makes.
 _SENT_BYTES = 36  # A task's sums, and those on their way.
+_START_BYTES = 24  # The index of the round's start. Its sums take the place of the copies that a block's fit makes.
+_TASK_LEARNING_BYTES = 72  # In a task: θ, the slope and the diagonal, of all rows and of its own, and copies.
 _PAIR_BYTES = 16 << 20
 _LEAST_PAIRS, _MOST_PAIRS = 4, 200
 
@@ -36,6 +46,38 @@ _LEAST_PAIRS, _MOST_PAIRS = 4, 200
 def pair_bytes(size: int) -> int:
     """The most that L-BFGS's pairs take, for so many coefficients."""
     return min(max(_PAIR_BYTES, 8 * size * _LEAST_PAIRS), 8 * size * _MOST_PAIRS)
+
+
+def task_blocks(blocks: float) -> float:
+    """In a round of so many. Tasks grow in length as well as in number, since each costs the coordinator the same."""
+    return math.cbrt(max(blocks, 1))
+
+
+def gradient_tasks(rows: int, size: int) -> int:
+    """Of a later pass. Each is sent θ and sends back a gradient, so there are more only if they are long."""
+    return min(max(rows // (_ROWS_PER_COEFFICIENT * size), _FEW_TASKS), _MOST_TASKS)
+
+
+def is_copied(problem: Problem) -> bool:
+    """Whether its rows are few enough for a spill. That is the coordinator's work, which no worker can share."""
+    return problem.rows * _copied_bytes(problem) <= _MOST_COPIED_BYTES
+
+
+def _copied_bytes(problem: Problem) -> float:
+    """For each row."""
+    formula = problem.formula
+    code = 12 if any(term.numeric for term in formula.coded_terms) else 4
+    return 8 * (1 + len(formula.numeric_terms)) + code * len(formula.coded_terms) + 12 * problem.entries
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What the rounds take whose tasks learn."""
+
+    curvature: int  # Beside its part for each coefficient.
+    task: int  # Its kept rows, and those that it hands back.
+    each: float  # For each coefficient that a task has,
+    most: float  # which are at most so many.
 
 
 @dataclass(frozen=True)
@@ -46,22 +88,49 @@ class WideFootprint(Footprint):
     sent: float = 0.0  # in each task,
     shipped: float = 0.0  # and more there if that is in another process.
     sketch: int = 0  # If it sweeps again: the bytes of the curvature that a step makes of its sample.
+    rows: int = 0
+    learning: Learning | None = None  # Unless all rows are learned in turn.
 
     @staticmethod
     def matrix(columns: int) -> int:
         return _CELL_BYTES * columns
 
     def task(self, lanes: int, columns: Sequence[int]) -> int:
-        own = self.held + self.block + self.lane + int(self.sent * sum(columns))
-        return own + self.block + int(self.shipped * sum(columns)) if self.travels else own
+        return max(self._reading_task(sum(columns)), self._learning_task(lanes, sum(columns)))
+
+    def _reading_task(self, size: int) -> int:
+        own = self.held + self.block + self.lane + int(self.sent * size)
+        return own + self.block + int(self.shipped * size) if self.travels else own
+
+    def _learning_task(self, lanes: int, size: int) -> int:
+        if not (learning := self.learning):
+            return 0
+        own = self.held + self.block + min(lanes, TASK_LANES) * self.lane + learning.task + self._part(size)
+        return own + learning.curvature + int(self.own * size) if self.travels else own
+
+    def _part(self, size: int) -> int:
+        assert self.learning
+        return self.learning.curvature + int(self.learning.each * min(size, self.learning.most))
 
     def needed(self, tasks: int, lanes: int, columns: Sequence[int]) -> int:
-        size, kept, reading = sum(columns), sum(self.samples), max(tasks, 1) * self.task(lanes, columns)
+        size, kept = sum(columns), sum(self.samples)
+        reading = max(tasks, 1) * self._reading_task(size)
         first = kept + (lanes - 1) * self.lane + reading - max(tasks, 1) * int(self.sent * size)
+        if self.learning:
+            running = max(tasks, 1) * self._learning_task(lanes, size) + self.waiting * self._part(size) // 2
+            first = max(first, self.learning.curvature + _START_BYTES * size + running)
+        reading += most_waiting(gradient_tasks(self.rows, max(size, 1))) * int(self.sent * size) // 2
         # In a later pass the sample is only held, and it is worked on once no task runs.
         later = max((kept + self.sketch) // 2 + reading, kept + self.sketch + _STEP_BYTES * size)
         later += _DESCENT_BYTES * size + pair_bytes(size)
         return self.stream + 3 * self.held + int(self.own * size) + max(first, later if self.sketch else 0)
+
+
+def without_learning(room: Room | Reserved) -> Room | Reserved:
+    """For tasks that only read or sum, of which more may fit."""
+    if isinstance(room, Room) and isinstance(room.footprint, WideFootprint):
+        return replace(room, footprint=replace(room.footprint, learning=None))
+    return room
 
 
 def choose_wide(
@@ -108,7 +177,18 @@ def choose_wide(
         stream,
         held,
         own=vocabulary + each + _LEARNING_BYTES,
+        rows=problem.rows,
     )
+    if problem.rows > OPENING_BLOCKS * keep_rows and not problem.is_stream:
+        is_sent = sweeps_again and is_copied(problem)
+        sent = COPIED_BLOCKS * keep_rows * (_copied_bytes(problem) + 16) if is_sent else 0
+        blocks = MOST_GROWTH * problem.rows / keep_rows  # In a round.
+        # A task's rows bring about one cell each at most, unless the curvature couples all columns.
+        most = math.inf if each else width * (capacity + keep_rows * task_blocks(blocks))
+        task = int(TASK_SHARE * keep_rows * kept_bytes + sent)
+        learning = Learning(2 * fixed, task, vocabulary + 2 * each + _TASK_LEARNING_BYTES, most)
+        waiting = 0 if is_sent else most_waiting(math.ceil(blocks / task_blocks(blocks)))
+        footprint = replace(footprint, learning=learning, waiting=waiting)
     if sweeps_again:
         sketch, _ = Hybrid.bytes_for(capacity, width)
         footprint = replace(footprint, sent=_SENT_BYTES, shipped=2 * (vocabulary + 12), sketch=sketch)

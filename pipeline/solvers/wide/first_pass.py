@@ -1,4 +1,8 @@
-"""A wide fit's first pass. Tasks read and number their cells, and the coordinator learns from their rows in turn."""
+"""A wide fit's first pass, as rounds of tasks. The rounds depend on the data, the seed and the sizes alone.
+
+At first the tasks only read, and the coordinator learns from their rows in turn. Once it has seen enough, each task
+learns its own rows from the round's start, and hands back their summary.
+"""
 
 import math
 from dataclasses import replace
@@ -10,13 +14,25 @@ from fitonce.pipeline.design.matrix import NO_VALUES, Rows
 from fitonce.pipeline.design.tally import Tally
 from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.families.base import Family
-from fitonce.pipeline.run.protocol import Pass, Round, Starter
+from fitonce.pipeline.numerics.allocator import release_heaps
+from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Scan, Task
-from fitonce.pipeline.run.wide_plan import TASK_BLOCKS
+from fitonce.pipeline.run.wide_plan import (
+    COPIED_BLOCKS,
+    MOST_GROWTH,
+    OPENING_BLOCKS,
+    TASK_BLOCKS,
+    TASK_LANES,
+    TASK_SHARE,
+    task_blocks,
+    without_learning,
+)
 from fitonce.pipeline.solvers.fit import Fit
 from fitonce.pipeline.solvers.online.rounds import extend_curve
+from fitonce.pipeline.solvers.wide.learner import WideLearner
 from fitonce.pipeline.solvers.wide.order import UNEVEN
 from fitonce.pipeline.solvers.wide.state import WideState
+from fitonce.pipeline.solvers.wide.task_learner import WideTaskLearner
 from fitonce.storage.source import Batch, Meter
 
 
@@ -50,46 +66,110 @@ class _Encoding:
         return self._meter
 
 
+class _Learning:
+    def __init__(self, start: WideLearner, is_copied: bool, task: Task, meter: Meter) -> None:
+        self._encoding, self._is_copied = _Encoding(start.layout, start.cost.family, task, meter), is_copied
+        self._learner = WideTaskLearner.after(start, math.ceil(TASK_SHARE * start.keep_rows))
+
+    def add(self, batches: list[Batch]) -> Encoded | None:
+        block = self._encoding.add(batches)
+        self._learner.take(block.layout, block.rows, block.tally)
+        return block._replace(tally=Tally()) if self._is_copied else None
+
+    def finish(self) -> WideLearner:
+        self._learner.tally.meter.add_findings(self._encoding.finish())
+        return self._learner.finished()
+
+
+def _joined(parts: list[WideLearner]) -> WideLearner:
+    for part in parts[1:]:
+        parts[0].include(part)
+    return parts[0]
+
+
 class FirstPass(Pass):
     def __init__(self, fit: Fit, scan: Scan, state: WideState) -> None:
         super().__init__(scan, state.cursor)
-        self._room, self._state, self._learner = fit.room, state, state.learner
+        self._fit, self._state, self._learner = fit, state, state.learner
+        self._reading_room = without_learning(fit.room)
         self._at_once: int | None = None
-        self._rows = fit.problem.rows
         self.reason = f"The model is wide: fitting it with the {state.learner.curvature.name} curvature."
-        self.most_task_rows = TASK_BLOCKS * scan.cuts.block_rows
+        # A round's step overshoots by up to its growth times what the curvature may understate. Below 2 that fades.
+        self._growth = min(MOST_GROWTH, 2 / self._learner.most_understatement(fit.problem.entries))
 
     def next_round(self, next_chunk_rows: int) -> Round:
-        return Round(math.inf, self.scan.cuts.task_rows, self._lanes)
+        keep_rows = self._learner.keep_rows
+        if self._opening_left > 0:
+            return Round(max(self._opening_left, keep_rows), self.scan.cuts.task_rows, self._lanes)
+        rows = min(self._growth * self.cursor.rows, self.scan.rows - self.cursor.rows)
+        chunks = max(1, round(keep_rows * task_blocks(rows / keep_rows) / max(next_chunk_rows, 1)))
+        lanes = min(self._lanes, TASK_LANES)
+        task_rows = max(chunks, lanes) * max(next_chunk_rows, 1)
+        tasks = 2 * round(rows / task_rows / 2) if rows >= 1.5 * task_rows else 1  # Neither of two cores is left idle.
+        return Round((tasks - 0.5) * task_rows, task_rows - next_chunk_rows // 2, lanes)
+
+    def begin_round(self, tasks: list[Task]) -> None:
+        if self._opening_left <= 0:
+            self._learner.absorb_kept()
+            self._state.round_start = self._learner.snapshot()
+            release_heaps()
 
     def admit(self, lanes: int) -> int | None:
-        self._at_once = self._room.admit(self.cursor.lanes, self._learner.layout)
+        room = self._fit.room if self._state.round_start else self._reading_room
+        self._at_once = room.admit(self.cursor.lanes, self._learner.layout)
         return self._at_once
 
     def work(self, tasks: list[Task]) -> Starter:
-        return partial(_Encoding, self._learner.layout.blank(), self._learner.cost.family)
+        start, copy = self._state.round_start, self._state.copy
+        if not start:
+            self.most_task_rows = TASK_BLOCKS * self.scan.cuts.block_rows
+            return partial(_Encoding, self._learner.layout.blank(), self._learner.cost.family)
+        is_copied = bool(copy and not copy.is_given_up)
+        self.most_task_rows = COPIED_BLOCKS * start.keep_rows if is_copied else math.inf
+        return partial(_Learning, start, is_copied)
 
-    def merge(self, part: Encoded | Meter) -> None:
-        state, learner = self._state, self._learner
+    def joiner(self) -> Joiner | None:
+        return _joined if self._opening_left <= 0 and not self._state.copy else None
+
+    def merge(self, part: Encoded | Meter | WideLearner) -> None:
+        state, learner, summed = self._state, self._learner, self._learner.summed_rows
         if isinstance(part, Meter):
             learner.tally.meter.add_findings(part)
             state.taken = 0
+        elif isinstance(part, WideLearner):
+            learner.include(part)
+            state.taken = 0
         elif part.number >= state.taken:
-            summed = learner.summed_rows
-            rows = learner.take(part.layout, part.rows, part.tally)
+            rows = (learner.numbered if state.round_start else learner.take)(part.layout, part.rows, part.tally)
             if state.copy and rows is not None:
-                state.copy.add(rows, learner.tally.rows_read / self._rows)
+                state.copy.add(rows, learner.tally.rows_read / self._fit.problem.rows)
             state.taken += 1
-            deviance, weight = learner.tally.ahead
-            if learner.summed_rows > summed and weight:
-                extend_curve(state.curve, learner.summed_rows, deviance / weight)
-                self.scan.observer.validated(state.curve[-1][1])
+        deviance, weight = learner.tally.ahead
+        if learner.summed_rows > summed and weight:
+            extend_curve(state.curve, learner.summed_rows, deviance / weight)
+            self.scan.observer.validated(state.curve[-1][1])
 
     @property
     def wants_new_round(self) -> bool:
-        """Once the chunks prove to need mixing, or the levels leave room for fewer tasks."""
-        lanes = self.cursor.lanes
-        return lanes < self._lanes or self._room.admit(lanes, self._learner.layout) != self._at_once
+        """Once the opening is over, the chunks prove to need mixing, or the levels leave room for fewer tasks."""
+        if self._state.round_start:
+            return False
+        lanes, layout = self.cursor.lanes, self._learner.layout
+        return (
+            self._opening_left <= 0 or lanes < self._lanes or self._reading_room.admit(lanes, layout) != self._at_once
+        )
+
+    def end_round(self) -> None:
+        self._state.end_round()
+
+    @property
+    def _opening_left(self) -> float:
+        """The rows that are yet to be learned in turn: until a round may have a block for each of two tasks."""
+        if self.scan.stream:
+            return math.inf
+        tally = self._learner.tally
+        rows = max(OPENING_BLOCKS, 2 / self._growth) * self._learner.keep_rows
+        return rows - min(tally.rows, tally.rows_read - self._fit.earlier_rows)
 
     @property
     def _lanes(self) -> int:

@@ -13,13 +13,13 @@ from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.numerics.arrays import Floats
 from fitonce.pipeline.run.plan import Reserved, Room
 from fitonce.pipeline.run.problem import changed
-from fitonce.pipeline.run.protocol import Pass, Round, Starter
+from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Cursor, Scan, Task
+from fitonce.pipeline.run.wide_plan import gradient_tasks
 from fitonce.pipeline.solvers.wide.sample import LeverageSample
 from fitonce.pipeline.solvers.wide.spilled_rows import rows_of
 from fitonce.storage.source import Batch, Meter
 
-_TASKS = 64  # In a pass. Each sends back a gradient.
 _NOTHING: Floats = np.zeros(0)
 
 
@@ -49,7 +49,7 @@ class GradientSums:
             moves = block.times(self.direction[block.active])
             self.bend += float(np.vdot(moves, bent(terms, moves)))
         if self.sample:
-            self._begin_sums()
+            self._begin_sums(self.theta.shape)
             self.loss += float(terms.loss.sum())
             self.gradient[block.active] += block.gradient(terms)
             self.diagonal[block.active] += block.diagonal(terms)
@@ -60,9 +60,9 @@ class GradientSums:
         sample = self.sample and replace(self.sample, variances=_NOTHING)
         return replace(self, theta=_NOTHING, direction=None, sample=sample)
 
-    def _begin_sums(self) -> None:
+    def _begin_sums(self, shape: tuple[int, ...]) -> None:
         if not self.gradient.size:
-            self.gradient, self.diagonal = np.zeros(self.theta.shape), np.zeros(self.theta.shape)
+            self.gradient, self.diagonal = np.zeros(shape), np.zeros(shape)
 
     @np.errstate(over="ignore", invalid="ignore")
     def merge(self, part: "GradientSums") -> None:
@@ -70,7 +70,7 @@ class GradientSums:
         self.loss += part.loss
         self.bend += part.bend
         if self.sample and part.sample and part.rows:
-            self._begin_sums()
+            self._begin_sums(part.gradient.shape)
             self.gradient += part.gradient
             self.diagonal += part.diagonal
             self.sample.merge(part.sample)
@@ -84,7 +84,8 @@ class GradientPass(Pass):
         self._sums, self._layout, self._family, self._room = sums, layout, family, room
 
     def next_round(self, next_chunk_rows: int) -> Round:
-        return Round(self.scan.rows, max(self.scan.cuts.task_rows, self.scan.rows // _TASKS))
+        tasks = gradient_tasks(self.scan.rows, self._layout.size)
+        return Round(self.scan.rows, max(self.scan.cuts.task_rows, self.scan.rows // tasks))
 
     def admit(self, lanes: int) -> int | None:
         return self._room.admit(lanes, self._layout) if self._room else None
@@ -92,8 +93,17 @@ class GradientPass(Pass):
     def work(self, tasks: list[Task]) -> Starter:
         return partial(_Summing, self._layout.unbounded(), self._family, self._sums.blank())
 
+    def joiner(self) -> Joiner:
+        return _joined
+
     def merge(self, part: GradientSums) -> None:
         self._sums.merge(part)
+
+
+def _joined(parts: list[GradientSums]) -> GradientSums:
+    for part in parts[1:]:
+        parts[0].merge(part)
+    return parts[0]
 
 
 class _Summing:

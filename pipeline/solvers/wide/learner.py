@@ -15,11 +15,13 @@ from fitonce.pipeline.curvature.balance import Balance, centred
 from fitonce.pipeline.curvature.base import Curvature, Solve
 from fitonce.pipeline.curvature.bound import Bound
 from fitonce.pipeline.curvature.hybrid import precision
+from fitonce.pipeline.curvature.translated import Translated
 from fitonce.pipeline.design.block import NO_COLUMNS, Block, lengthened
 from fitonce.pipeline.design.cost import Cost
 from fitonce.pipeline.design.layout import Layout
 from fitonce.pipeline.design.matrix import Rows
 from fitonce.pipeline.design.tally import Tally
+from fitonce.pipeline.design.vocabulary import Vocabulary
 from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.inference.record import USABLE_GAP
@@ -39,6 +41,7 @@ EXACT_GAP = 1e-7
 NO_RIDGE = 1e-12  # Of a row's curvature: what stands for none on the intercepts, where a solve needs some.
 ROUNDING_GAP = 1e-14  # As the stand-in judges it, which may be far too low.
 _CHANCE_SHARE = 0.2  # Of the decrement that chance gives a block, what may be left. The summary's slope carries it on.
+_ROUND_SHARE = 1e-4  # Of the gradient at the end of a round, what may be left.
 _ANCHOR = 0.25  # For each of a row's entries.
 _MOST_STEPS = 100
 
@@ -91,22 +94,65 @@ class WideLearner:
             ridge = float(summary.hessian.diagonal[0, 0]) / tally.rows
             self._add_summary(layout, summary, tally.rows, null_intercept, ridge)
 
+    def snapshot(self) -> "WideLearner":
+        """For the tasks of a round to start from. Its summary is as it is now, whatever this one takes in later."""
+        theta, _, slope, _ = self._summary()
+        return replace(
+            self,
+            layout=replace(self.layout, vocabulary=Vocabulary(list(self.layout.vocabulary.parts))),
+            curvature=self.curvature.within(np.arange(len(theta))),
+            kept=[],
+            tally=Tally(self.tally.rows, weight=self.tally.weight, weighted_squares=self.tally.weighted_squares),
+            theta=theta.copy(),
+            slope=slope.copy(),
+            order=Order(),
+        )
+
+    def include(self, other: "WideLearner") -> None:
+        """A task's summary, which is written around the same θ as this one. θ stays until `minimise`."""
+        width = self.layout.width
+        places = self._merge_counts(other.layout, other.tally)[::width] // width
+        self.order.merge(other.order, self.cost.family)
+        self._grow()
+        self.theta[places], columns = other.theta, self.layout.columns
+        self.slope[places] += other.slope
+        self.value, self.summed_rows, self.gap = self.value + other.value, self.summed_rows + other.summed_rows, np.nan
+        hessian = Translated(other.curvature, places, np.zeros(self.layout.dense_size), columns)
+        self.curvature.merge(hessian, self.penalty(columns, self.ridge))
+
+    def minimise(self) -> None:
+        """Move θ to the summary's minimum, or near it: the slope carries the rest on."""
+        own, columns = self._summary(), self.layout.columns
+        solve = self.curvature.solver(np.arange(columns), self.penalty(columns, self.ridge))
+        self.theta, self.value, self.slope, _ = own.at(joint_minimum([own], self.penalty(columns), solve, _ROUND_SHARE))
+
+    def most_understatement(self, bag_entries: float) -> float:
+        """The most that a Hessian can exceed its stand-in by, in any direction: the parts that a row is cut into."""
+        layout = self.layout
+        parts = 1 + layout.dense_size - self.curvature.whole_columns + len(layout.formula.coded_terms) + bag_entries
+        return parts * min(layout.width, 2)  # Leaving out the pairs between classes at most halves a curvature.
+
     def settle(self, random: np.random.Generator) -> None:
         self._grow()
 
     def take(self, layout: WideLayout, rows: Rows | None, tally: Tally) -> Rows | None:
         """Rows in a task's layout, which it returns in its own. Beyond those that it keeps, the oldest are summed."""
-        places, dense = self.layout.merge(layout), Layout.empty(layout.formula, layout.classes)
-        self.tally.merge(tally, np.arange(dense.size), dense, self.cost.family)
-        if rows is None:
+        if (rows := self.numbered(layout, rows, tally)) is None:
             return None
-        design = replace(rows.design.renumbered(places), centres=np.array(self.layout.centre_on(rows.design.dense)))
-        self.kept.append(rows := replace(rows, design=design))
+        self.kept.append(rows)
         self.order.note(rows.target, self.cost.family)
         self.gap = np.nan
         while sum(map(len, self.kept)) > self.keep_rows:
             self._absorb(*self._fitted(self._oldest(), is_last=False))
         return rows
+
+    def numbered(self, layout: WideLayout, rows: Rows | None, tally: Tally) -> Rows | None:
+        """The same, but that it does not learn them."""
+        places = self._merge_counts(layout, tally)
+        if rows is None:
+            return None
+        design = replace(rows.design.renumbered(places), centres=np.array(self.layout.centre_on(rows.design.dense)))
+        return replace(rows, design=design)
 
     def estimate(self) -> WideEstimate:
         """The minimum of the summary plus the kept rows' exact loss. The learner stays as it is."""
@@ -188,6 +234,17 @@ class WideLearner:
     def dispersion(self, loss: float, rows: float) -> float:
         return self.cost.dispersion(2 * loss, rows, self.tally)
 
+    @property
+    def _coupled(self) -> Indices:
+        """The columns that every block is written in."""
+        return self.curvature.coupled
+
+    def _merge_counts(self, layout: WideLayout, tally: Tally) -> Indices:
+        """Returns the places here of that layout's coefficients."""
+        places, dense = self.layout.merge(layout), Layout.empty(layout.formula, layout.classes)
+        self.tally.merge(tally, np.arange(dense.size), dense, self.cost.family)
+        return places
+
     def _summary(self) -> Summary:
         self._grow()
         return Summary(self.theta, self.value, self.slope, self.curvature)
@@ -208,7 +265,8 @@ class WideLearner:
         self.curvature.merge(other.hessian, ridged)
         theta = other.theta
         if self.summed_rows:
-            theta = joint_minimum(own, other, self.penalty(columns), self.curvature.solver(np.arange(columns), ridged))
+            solve = self.curvature.solver(np.arange(columns), ridged)
+            theta = joint_minimum([own, other], self.penalty(columns), solve)
         own, other = own.at(theta), other.at(theta)
         self.theta, self.value, self.slope = theta, own.value + other.value, own.slope + other.slope
         self.summed_rows, self.gap = self.summed_rows + rows, np.nan
@@ -243,7 +301,7 @@ class WideLearner:
             self._calibrate(rows)
         layout, is_whole = self.layout, is_last and not self.summed_rows
         kind = np.float64 if is_whole else precision(layout.width)
-        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
+        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self._coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
         if not is_last and (self.cost.family.has_classes or self.cost.family.modelled):

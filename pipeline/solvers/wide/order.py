@@ -21,10 +21,18 @@ class Order:
     )
 
     def note(self, target: Floats, family: Family) -> None:
-        rows, mean, before = len(target), float(target.mean()), self.rows
+        self._add(len(target), float(target.mean()), float(target.var()), family)
+
+    def merge(self, other: "Order", family: Family) -> None:
+        self.heterogeneity = max(self.heterogeneity, other.heterogeneity)
+        if other.rows:
+            self._add(other.rows, other.total / other.rows, other.squares / other.rows, family)
+
+    def _add(self, rows: float, mean: float, spread: float, family: Family) -> None:
+        before = self.rows
         distance = (mean - self.total / before) ** 2 if before else 0.0
         self.rows, self.total = before + rows, self.total + rows * mean
-        self.squares += rows * (float(target.var()) + distance * before / self.rows)
+        self.squares += rows * (spread + distance * before / self.rows)
         if distance:
             variance, edges = self.squares / self.rows, [edge for edge in family.extremes if edge is not None]
             unit = min([variance, *((self.total / self.rows - edge) ** 2 for edge in edges)])

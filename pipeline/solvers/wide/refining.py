@@ -14,6 +14,7 @@ from fitonce.pipeline.numerics.arrays import Floats
 from fitonce.pipeline.run.problem import changed
 from fitonce.pipeline.run.protocol import Passes
 from fitonce.pipeline.run.scan import Scan
+from fitonce.pipeline.run.wide_plan import without_learning
 from fitonce.pipeline.solvers.descent import ROUNDING, Line, descend
 from fitonce.pipeline.solvers.fit import Fit
 from fitonce.pipeline.solvers.newton import overflow
@@ -121,7 +122,7 @@ class Refiner:
         """A pass at θ, or the rest of one."""
         state, learner = self._state, self._learner
         sums = state.sums = state.sums or self._new_sums(theta)
-        reading = GradientPass(sums, learner.layout, learner.cost.family, self._scan, self._fit.room)
+        reading = GradientPass(sums, learner.layout, learner.cost.family, self._scan, without_learning(self._fit.room))
         reading.reason = self._reason()
         if self._is_spill:
             reading.mark_as_sweep()

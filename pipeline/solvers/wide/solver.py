@@ -1,4 +1,4 @@
-"""A wide fit: one pass that learns in turn what the tasks read, and then sweeps or passes that refine and judge it."""
+"""A wide fit: one pass that learns, and then sweeps or passes that refine and judge it."""
 
 import math
 from dataclasses import replace
@@ -58,6 +58,7 @@ class WideSolver:
         return ((yield from self._judged(solution, spill)) if spill else solution), None
 
     def best_so_far(self) -> tuple[WideSolution, None]:
+        self._state.end_round()
         self._fit.problem.check_fittable(self._learner.tally)
         return WideSolution(self._state.estimate or self._learner.estimate(), self._state), None
 

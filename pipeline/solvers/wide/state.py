@@ -7,6 +7,7 @@ import numpy as np
 from fitonce.pipeline.curvature import CURVATURES
 from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.run.scan import Cursor
+from fitonce.pipeline.run.wide_plan import is_copied
 from fitonce.pipeline.solvers.fit import Fit
 from fitonce.pipeline.solvers.online.learner import DenseLearner
 from fitonce.pipeline.solvers.online.rounds import OnlineState
@@ -27,6 +28,12 @@ class WideState:
     lbfgs: Lbfgs | None = None
     sums: GradientSums | None = None
     copy: RowsCopy | None = None
+    round_start: WideLearner | None = None  # What the tasks of the present round start from, if they learn.
+
+    def end_round(self) -> None:
+        if self.round_start:
+            self.round_start = None
+            self.learner.minimise()
 
     @classmethod
     def initial(cls, fit: Fit, narrow: OnlineState | None = None) -> "WideState":
@@ -49,6 +56,7 @@ class WideState:
         if (
             is_of_use
             and not (fit.earlier or fit.problem.is_stream)
+            and is_copied(fit.problem)
             and fit.problem.rows > learner.keep_rows * (not narrow)
         ):
             state.copy = RowsCopy(lacking=state.cursor.chunks)

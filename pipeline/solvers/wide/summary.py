@@ -14,7 +14,6 @@ from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.numerics.arrays import Floats, Indices
 from fitonce.pipeline.solvers.online.learner import DenseLearner
 
-_TOLERANCE = 1e-10
 _MOST_ITERATIONS = 100
 
 
@@ -41,19 +40,19 @@ class Summary(NamedTuple):
         return Summary(theta, self.value + float(np.vdot(self.slope + push / 2, move)), self.slope + push, self.hessian)
 
 
-def joint_minimum(first: Summary, second: Summary, penalty: Floats, precondition: Solve) -> Floats:
+def joint_minimum(parts: list[Summary], penalty: Floats, precondition: Solve, tolerance: float = 1e-10) -> Floats:
     """Of their sum and a ridge, by conjugate gradients."""
-    from scipy.sparse.linalg import LinearOperator, cg  # Slow to import, and only a merge needs it.
+    from scipy.sparse.linalg import LinearOperator, cg  # Slow to import, and small fits do not need it.
 
-    size, shape = penalty.size, penalty.shape
+    size, shape, start = penalty.size, penalty.shape, parts[0].theta
 
     def operator(function: Solve) -> LinearOperator:
         return LinearOperator((size, size), lambda flat: function(flat.reshape(shape)).ravel(), dtype=float)
 
-    hessian = operator(lambda vector: first.times(vector) + second.times(vector) + penalty * vector)
-    gradient = first.slope + second.at(first.theta).slope + penalty * first.theta
-    move, _ = cg(hessian, -gradient.ravel(), rtol=_TOLERANCE, maxiter=_MOST_ITERATIONS, M=operator(precondition))
-    return np.asarray(first.theta + move.reshape(shape))
+    hessian = operator(lambda vector: sum((part.times(vector) for part in parts), penalty * vector))
+    gradient = sum((part.at(start).slope for part in parts[1:]), parts[0].slope + penalty * start)
+    move, _ = cg(hessian, -gradient.ravel(), rtol=tolerance, maxiter=_MOST_ITERATIONS, M=operator(precondition))
+    return np.asarray(start + move.reshape(shape))
 
 
 def of_dense(learner: DenseLearner) -> tuple[WideLayout, Tally, Summary]:
