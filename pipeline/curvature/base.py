@@ -78,7 +78,15 @@ class Curvature(ABC):
 
     @abstractmethod
     def within(self, columns: Indices) -> Self:
-        """A copy that has only these columns. They rise, and include all that are dense or coupled."""
+        """A task's copy, which has only these columns. They rise, and include all that are dense or coupled."""
+
+    @abstractmethod
+    def include(self, other: Self, places: Indices, penalty: Floats) -> None:
+        """A merge of what was added to an emptied task's copy, whose columns are at these places."""
+
+    def settle(self) -> None:
+        """After a round's last `include`: choose anew which pairs it holds."""
+        return
 
     @property
     def whole_columns(self) -> int:

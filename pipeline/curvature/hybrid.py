@@ -33,6 +33,7 @@ class Hybrid(Curvature):
     head: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # The dense columns come first, and stay.
     sums: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))  # [predictor, slot, slot]: the lower triangles.
     factored: tuple[Floats, Floats, Floats] | None = None  # Their factors as they once were; that diagonal and penalty.
+    is_pinned: bool = False  # In a task the head stays as it is, so that the coordinator has room for all its pairs.
 
     def __post_init__(self) -> None:
         if not len(self.head):
@@ -114,8 +115,16 @@ class Hybrid(Curvature):
         return solve
 
     def within(self, columns: Indices) -> Self:
-        head = np.searchsorted(columns, self.head)
-        return replace(self, diagonal=self.diagonal[columns], head=head, sums=self.sums.copy(), factored=None)
+        diagonal, head = self.diagonal[columns], np.searchsorted(columns, self.head)
+        return replace(self, diagonal=diagonal, head=head, sums=self.sums.copy(), factored=None, is_pinned=True)
+
+    def include(self, other: Self, places: Indices, penalty: Floats) -> None:
+        self.diagonal[places] += other.diagonal
+        self.sums += other.sums
+        self.factored = None
+
+    def settle(self) -> None:
+        self._promote(np.arange(len(self.diagonal)), self.diagonal.sum(axis=1))
 
     @property
     def whole_columns(self) -> int:
@@ -159,7 +168,7 @@ class Hybrid(Curvature):
         """A column that enters has no past pairs, and one that leaves loses them."""
         dense, held, width = self.dense_size, len(self.head), len(self.sums)
         room = self.capacity - dense
-        if room <= 0 or len(columns) == dense:
+        if self.is_pinned or room <= 0 or len(columns) == dense:
             return
         strengths[np.searchsorted(columns, self.head)] *= _PROMOTION
         best = dense + np.argpartition(-strengths[dense:], min(room, len(columns) - dense) - 1)[:room]

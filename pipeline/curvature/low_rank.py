@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from fitonce.pipeline.curvature.base import Curvature, Hessian, Solve
+from fitonce.pipeline.curvature.translated import Translated
 from fitonce.pipeline.design.block import Block, bent, lengthened
 from fitonce.pipeline.families.base import Terms
 from fitonce.pipeline.numerics.arrays import Floats, Indices
@@ -77,6 +78,9 @@ class LowRank(Curvature):
 
     def within(self, columns: Indices) -> Self:
         return replace(self, diagonal=self.diagonal.copy())  # All are coupled, and directions never change in place.
+
+    def include(self, other: Self, places: Indices, penalty: Floats) -> None:
+        self.merge(Translated(other, places, np.zeros(1), len(self.diagonal)), penalty)
 
     def fade(self, factor: float) -> None:
         super().fade(factor)

@@ -164,9 +164,9 @@ SCHEMAS: tuple[Schema[Any], ...] = (
         transient="most_columns classes qr may_shear shear most_entries",
     ),
     # Curvatures.
-    Schema("Hybrid", Hybrid, "diagonal dense_size capacity head sums factored"),
-    Schema("BlockDiagonal", BlockDiagonal, "diagonal dense_size capacity head sums factored"),
-    Schema("Diagonal", Diagonal, "diagonal dense_size capacity head sums factored"),
+    Schema("Hybrid", Hybrid, "diagonal dense_size capacity head sums factored", transient="is_pinned"),
+    Schema("BlockDiagonal", BlockDiagonal, "diagonal dense_size capacity head sums factored", transient="is_pinned"),
+    Schema("Diagonal", Diagonal, "diagonal dense_size capacity head sums factored", transient="is_pinned"),
     Schema("LowRank", LowRank, "diagonal dense_size capacity directions"),
 )
 BY_NAME = {schema.name: schema for schema in SCHEMAS}

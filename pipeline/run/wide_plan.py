@@ -23,7 +23,8 @@ OPENING_BLOCKS = 16  # Of `keep_rows` rows, that are learned in turn at least.
 MOST_GROWTH = 0.25  # A later round's rows, as a share of all before it.
 TASK_LANES = 4  # The most in such a round.
 TASK_SHARE = 0.5  # Of `keep_rows`, the rows that a task fits together.
-COPIED_BLOCKS = 4  # Of `keep_rows` rows, the most that a task which learns sends back for the spill.
+_MOST_SENT_BLOCKS = 2  # Of `keep_rows` rows, in a task that learns and also sends its rows to the spill.
+_SENT_ROWS_BYTES = 128 * MIB
 _MOST_COPIED_BYTES = 4096 * MIB
 _FEW_TASKS, _MOST_TASKS, _ROWS_PER_COEFFICIENT = 64, 4096, 16  # In a later pass.
 _KEPT_BYTES = 192 * MIB  # With all that fitting them takes.
@@ -48,9 +49,9 @@ def pair_bytes(size: int) -> int:
     return min(max(_PAIR_BYTES, 8 * size * _LEAST_PAIRS), 8 * size * _MOST_PAIRS)
 
 
-def task_blocks(blocks: float) -> float:
+def task_blocks(blocks: float, is_sent: bool) -> float:
     """In a round of so many. Tasks grow in length as well as in number, since each costs the coordinator the same."""
-    return math.cbrt(max(blocks, 1))
+    return min(max(blocks, 1) ** (1 / 3), _MOST_SENT_BLOCKS if is_sent else math.inf)
 
 
 def gradient_tasks(rows: int, size: int) -> int:
@@ -179,17 +180,21 @@ def choose_wide(
         own=vocabulary + each + _LEARNING_BYTES,
         rows=problem.rows,
     )
+    most_task_rows = math.inf
     if problem.rows > OPENING_BLOCKS * keep_rows and not problem.is_stream:
-        is_sent = sweeps_again and is_copied(problem)
-        sent = COPIED_BLOCKS * keep_rows * (_copied_bytes(problem) + 16) if is_sent else 0
-        blocks = MOST_GROWTH * problem.rows / keep_rows  # In a round.
+        is_sent, blocks = sweeps_again and is_copied(problem), MOST_GROWTH * problem.rows / keep_rows
+        each_task, longest = task_blocks(blocks, is_sent), max(chunk.rows for chunk in problem.chunks)
+        task, waiting = TASK_SHARE * keep_rows * kept_bytes, most_waiting(math.ceil(blocks / each_task))
+        if is_sent:
+            sent_bytes = _copied_bytes(problem) + 16  # With a weight and an offset.
+            usual = max(min(lanes, TASK_LANES) * longest, each_task * keep_rows + longest)
+            most_task_rows = min(usual, max(TASK_BLOCKS * block_rows, min(spare / 8, _SENT_ROWS_BYTES) / sent_bytes))
+            task, waiting = task + most_task_rows * sent_bytes, 0
         # A task's rows bring about one cell each at most, unless the curvature couples all columns.
-        most = math.inf if each else width * (capacity + keep_rows * task_blocks(blocks))
-        task = int(TASK_SHARE * keep_rows * kept_bytes + sent)
-        learning = Learning(2 * fixed, task, vocabulary + 2 * each + _TASK_LEARNING_BYTES, most)
-        waiting = 0 if is_sent else most_waiting(math.ceil(blocks / task_blocks(blocks)))
+        most = math.inf if each else width * (capacity + keep_rows * each_task)
+        learning = Learning(fixed, int(task), vocabulary + 2 * each + _TASK_LEARNING_BYTES, most)
         footprint = replace(footprint, learning=learning, waiting=waiting)
     if sweeps_again:
         sketch, _ = Hybrid.bytes_for(capacity, width)
         footprint = replace(footprint, sent=_SENT_BYTES, shipped=2 * (vocabulary + 12), sketch=sketch)
-    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint))
+    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint, most_task_rows))

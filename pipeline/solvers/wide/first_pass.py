@@ -18,7 +18,6 @@ from fitonce.pipeline.numerics.allocator import release_heaps
 from fitonce.pipeline.run.protocol import Joiner, Pass, Round, Starter
 from fitonce.pipeline.run.scan import Scan, Task
 from fitonce.pipeline.run.wide_plan import (
-    COPIED_BLOCKS,
     MOST_GROWTH,
     OPENING_BLOCKS,
     TASK_BLOCKS,
@@ -102,11 +101,11 @@ class FirstPass(Pass):
         if self._opening_left > 0:
             return Round(max(self._opening_left, keep_rows), self.scan.cuts.task_rows, self._lanes)
         rows = min(self._growth * self.cursor.rows, self.scan.rows - self.cursor.rows)
-        chunks = max(1, round(keep_rows * task_blocks(rows / keep_rows) / max(next_chunk_rows, 1)))
-        lanes = min(self._lanes, TASK_LANES)
-        task_rows = max(chunks, lanes) * max(next_chunk_rows, 1)
-        tasks = 2 * round(rows / task_rows / 2) if rows >= 1.5 * task_rows else 1  # Neither of two cores is left idle.
-        return Round((tasks - 0.5) * task_rows, task_rows - next_chunk_rows // 2, lanes)
+        chunk_rows, lanes = self.scan.rows / len(self.scan.chunks), min(self._lanes, TASK_LANES)
+        chunks = max(lanes, round(task_blocks(rows / keep_rows, bool(self._state.copy)) * keep_rows / chunk_rows))
+        tasks = rows / (chunks * chunk_rows)
+        tasks = 2 * round(tasks / 2) if tasks >= 1.5 else 1  # An even number leaves neither of two cores idle.
+        return Round((tasks - 0.5) * chunks * chunk_rows, math.ceil((chunks - 0.5) * chunk_rows), lanes)
 
     def begin_round(self, tasks: list[Task]) -> None:
         if self._opening_left <= 0:
@@ -125,7 +124,8 @@ class FirstPass(Pass):
             self.most_task_rows = TASK_BLOCKS * self.scan.cuts.block_rows
             return partial(_Encoding, self._learner.layout.blank(), self._learner.cost.family)
         is_copied = bool(copy and not copy.is_given_up)
-        self.most_task_rows = COPIED_BLOCKS * start.keep_rows if is_copied else math.inf
+        assert self._fit.wide
+        self.most_task_rows = self._fit.wide.sizes.most_task_rows if is_copied else math.inf
         return partial(_Learning, start, is_copied)
 
     def joiner(self) -> Joiner | None:

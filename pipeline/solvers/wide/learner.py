@@ -15,7 +15,6 @@ from fitonce.pipeline.curvature.balance import Balance, centred
 from fitonce.pipeline.curvature.base import Curvature, Solve
 from fitonce.pipeline.curvature.bound import Bound
 from fitonce.pipeline.curvature.hybrid import precision
-from fitonce.pipeline.curvature.translated import Translated
 from fitonce.pipeline.design.block import NO_COLUMNS, Block, lengthened
 from fitonce.pipeline.design.cost import Cost
 from fitonce.pipeline.design.layout import Layout
@@ -117,14 +116,14 @@ class WideLearner:
         self.theta[places], columns = other.theta, self.layout.columns
         self.slope[places] += other.slope
         self.value, self.summed_rows, self.gap = self.value + other.value, self.summed_rows + other.summed_rows, np.nan
-        hessian = Translated(other.curvature, places, np.zeros(self.layout.dense_size), columns)
-        self.curvature.merge(hessian, self.penalty(columns, self.ridge))
+        self.curvature.include(other.curvature, places, self.penalty(columns, self.ridge))
 
     def minimise(self) -> None:
         """Move θ to the summary's minimum, or near it: the slope carries the rest on."""
         own, columns = self._summary(), self.layout.columns
         solve = self.curvature.solver(np.arange(columns), self.penalty(columns, self.ridge))
         self.theta, self.value, self.slope, _ = own.at(joint_minimum([own], self.penalty(columns), solve, _ROUND_SHARE))
+        self.curvature.settle()
 
     def most_understatement(self, bag_entries: float) -> float:
         """The most that a Hessian can exceed its stand-in by, in any direction: the parts that a row is cut into."""
@@ -234,11 +233,6 @@ class WideLearner:
     def dispersion(self, loss: float, rows: float) -> float:
         return self.cost.dispersion(2 * loss, rows, self.tally)
 
-    @property
-    def _coupled(self) -> Indices:
-        """The columns that every block is written in."""
-        return self.curvature.coupled
-
     def _merge_counts(self, layout: WideLayout, tally: Tally) -> Indices:
         """Returns the places here of that layout's coefficients."""
         places, dense = self.layout.merge(layout), Layout.empty(layout.formula, layout.classes)
@@ -301,7 +295,7 @@ class WideLearner:
             self._calibrate(rows)
         layout, is_whole = self.layout, is_last and not self.summed_rows
         kind = np.float64 if is_whole else precision(layout.width)
-        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self._coupled, kind)
+        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
         if not is_last and (self.cost.family.has_classes or self.cost.family.modelled):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fitonce.pipeline.design.vocabulary import Vocabulary
-from fitonce.pipeline.numerics.arrays import Indices
 from fitonce.pipeline.solvers.wide.block_fit import BlockFit
 from fitonce.pipeline.solvers.wide.learner import WideLearner
 
@@ -26,7 +25,7 @@ class WideTaskLearner(WideLearner):
         learner = cls(start.cost, layout, start.curvature.within(columns), keep_rows, start=start)
         learner.value, learner.summed_rows = start.value, start.summed_rows
         learner.null_intercept, learner.ridge = start.null_intercept, start.ridge
-        learner.own = WideLearner(start.cost, layout, learner.curvature.emptied(), keep_rows)
+        learner.own = WideLearner(start.cost, layout, learner.curvature.emptied(), keep_rows, ridge=start.ridge)
         learner.theta, learner.slope = np.zeros((2, 0, width))
         return learner
 
@@ -38,10 +37,6 @@ class WideTaskLearner(WideLearner):
 
     def dispersion(self, loss: float, rows: float) -> float:
         return self.start.dispersion(loss, rows)
-
-    @property
-    def _coupled(self) -> Indices:
-        return np.union1d(self.curvature.coupled, self.own.curvature.coupled)
 
     def _grow(self) -> None:
         """A column begins with what the start knows of it."""
