@@ -1,6 +1,6 @@
 """Wide models beside Vowpal Wabbit, scikit-learn's L-BFGS and LIBLINEAR. Times are of whole commands, reading included.
 
-Usage: wide.py FOLDER [--only wide,grown,fashion,a9a] [--repeats 3]
+Usage: wide.py FOLDER [--only wide,workers,grown,fashion,a9a] [--repeats 3]
 
 It needs the extra `peers`, Debian's dataset-fashion-mnist, and LIBSVM's a9a.gz and a9a.t.gz. It writes 5 GB to FOLDER.
 """
@@ -101,6 +101,17 @@ def wide(folder: Path, repeats: int) -> list[tuple[str, bool]]:
     ]
 
 
+def workers(folder: Path) -> list[tuple[str, bool]]:
+    """Who does the first pass. The smaller data has a spill, and the larger is too large for one."""
+    data, spent = do("wide_files", folder, 3_000_000, None), []
+    print("wide, the first pass on two workers, in CPU seconds")
+    for copies in (8, 30):
+        spent.append(seconds := do("first_pass_seconds", data, copies))
+        print(f"  {3 * copies}M rows: the coordinator {seconds[0]:.1f}, the workers {seconds[1]:.1f}")
+    few, many = (own / (own + theirs) for own, theirs in spent)
+    return [(f"wide, first pass: the coordinator's share of the CPU is {few:.0%}, then {many:.0%}", many < few / 2)]
+
+
 def grown(folder: Path, repeats: int) -> list[tuple[str, bool]]:
     small, data = do("wide_files", folder, 3_000_000, None), do("wide_files", folder, 30_000_000, GROWN)
     entries = [one_pass(small, "fitonce, one pass, 3M rows"), one_pass(data, "fitonce, one pass"), by_default(data, 1)]
@@ -152,7 +163,7 @@ def a9a(libsvm: Path) -> list[tuple[str, bool]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="wide,grown,fashion,a9a")
+    parser.add_argument("--only", default="wide,workers,grown,fashion,a9a")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--libsvm", type=Path, default=Path(__file__).parents[2] / "shared/data/libsvm")
@@ -160,6 +171,7 @@ def main() -> int:
     (folder := given.folder.absolute()).mkdir(parents=True, exist_ok=True)
     parts = {
         "wide": partial(wide, folder, given.repeats),
+        "workers": partial(workers, folder),
         "grown": partial(grown, folder, given.repeats),
         "fashion": partial(fashion, folder, given.repeats, given.images),
         "a9a": partial(a9a, given.libsvm),

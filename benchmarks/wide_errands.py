@@ -6,6 +6,7 @@ Usage, for the timed L-BFGS: wide_errands.py TRAIN ITERATIONS
 import gzip
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,32 @@ def measured_gap(model: str, data: Path) -> float:
     job = Job(data, exact.formula, Options(family=exact.family, l2=exact.l2))
     scan = Scan(job.problem.chunks, job.own_sizes.cuts, InTurn(), Observer())
     return complete(measure_wide_gap(_load(model), exact, scan))
+
+
+def first_pass_seconds(data: Path, copies: int) -> tuple[float, float]:
+    """CPU seconds of the coordinator, its scheduler included, and of two local workers, on so many copies of a file."""
+    import psutil
+
+    from fitonce.jobs.job import Job
+    from fitonce.jobs.options import Options
+    from fitonce.pipeline.run.loop import complete
+    from fitonce.pipeline.run.scan import Observer
+    from fitonce.pipeline.solvers.wide.first_pass import FirstPass
+    from fitonce.pipeline.solvers.wide.state import WideState
+
+    def spent() -> np.ndarray:
+        children = psutil.Process().children(recursive=True)
+        return np.array([time.process_time(), sum(sum(child.cpu_times()[:2]) for child in children)])
+
+    with tempfile.TemporaryDirectory(dir=data.parent) as folder:
+        for copy in range(copies):
+            Path(folder, f"{copy}.parquet").hardlink_to(data)
+        job = Job(folder, "y ~ .", Options(family="binomial", l2=11.1, curvature="hybrid", cluster="local", workers=2))
+        fit = job.as_fit("online", job.own_sizes, job.plan.room)
+        with job.alone() as share, job.scan(job.problem, job.own_sizes, share, Observer()) as scan:
+            before = spent()
+            complete(each for each in [FirstPass(fit, scan, WideState.initial(fit))])
+            return tuple((spent() - before).tolist())
 
 
 def _load(path: str) -> Any:

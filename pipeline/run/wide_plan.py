@@ -50,8 +50,8 @@ def pair_bytes(size: int) -> int:
 
 
 def task_blocks(blocks: float, is_sent: bool) -> float:
-    """In a round of so many. Tasks grow in length as well as in number, since each costs the coordinator the same."""
-    return min(max(blocks, 1) ** (1 / 3), _MOST_SENT_BLOCKS if is_sent else math.inf)
+    """In a round of so many. Tasks grow in length as in number, since each costs the coordinator what a block does."""
+    return min(math.sqrt(max(blocks, 1)), _MOST_SENT_BLOCKS if is_sent else math.inf)
 
 
 def gradient_tasks(rows: int, size: int) -> int:

@@ -33,6 +33,7 @@ class WideTaskLearner(WideLearner):
         """A learner of its rows alone, for `WideLearner.include`."""
         self.absorb_kept()
         self._grow()
+        self.layout.vocabulary.release_index()
         return replace(self.own, tally=self.tally, order=self.order)
 
     def dispersion(self, loss: float, rows: float) -> float:
