@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from fitonce.pipeline.curvature.base import Curvature, Hessian, Solve
+from fitonce.pipeline.curvature.translated import Translated
 from fitonce.pipeline.design.block import Block, own_curvatures
 from fitonce.pipeline.design.layout import Layout
 from fitonce.pipeline.design.matrix import Design
@@ -33,7 +34,7 @@ class Hybrid(Curvature):
     head: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # The dense columns come first, and stay.
     sums: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))  # [predictor, slot, slot]: the lower triangles.
     factored: tuple[Floats, Floats, Floats] | None = None  # Their factors as they once were; that diagonal and penalty.
-    is_pinned: bool = False  # In a task the head stays as it is, so that the coordinator has room for all its pairs.
+    is_pinned: bool = False  # In a task a full head stays as it is, so that the coordinator has room for all its pairs.
 
     def __post_init__(self) -> None:
         if not len(self.head):
@@ -116,12 +117,16 @@ class Hybrid(Curvature):
 
     def within(self, columns: Indices) -> Self:
         diagonal, head = self.diagonal[columns], np.searchsorted(columns, self.head)
-        return replace(self, diagonal=diagonal, head=head, sums=self.sums.copy(), factored=None, is_pinned=True)
+        is_full = len(head) == self.capacity
+        return replace(self, diagonal=diagonal, head=head, sums=self.sums.copy(), factored=None, is_pinned=is_full)
 
     def include(self, other: Self, places: Indices, penalty: Floats) -> None:
-        self.diagonal[places] += other.diagonal
-        self.sums += other.sums
-        self.factored = None
+        if np.array_equal(places[other.head], self.head):
+            self.diagonal[places] += other.diagonal
+            self.sums += other.sums
+            self.factored = None
+        else:
+            self.merge(Translated(other, places, np.zeros(1), len(self.diagonal)), penalty)
 
     def settle(self) -> None:
         self._promote(np.arange(len(self.diagonal)), self.diagonal.sum(axis=1))

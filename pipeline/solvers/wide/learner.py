@@ -233,6 +233,11 @@ class WideLearner:
     def dispersion(self, loss: float, rows: float) -> float:
         return self.cost.dispersion(2 * loss, rows, self.tally)
 
+    @property
+    def _coupled(self) -> Indices:
+        """The columns that every block is written in."""
+        return self.curvature.coupled
+
     def _merge_counts(self, layout: WideLayout, tally: Tally) -> Indices:
         """Returns the places here of that layout's coefficients."""
         places, dense = self.layout.merge(layout), Layout.empty(layout.formula, layout.classes)
@@ -295,7 +300,7 @@ class WideLearner:
             self._calibrate(rows)
         layout, is_whole = self.layout, is_last and not self.summed_rows
         kind = np.float64 if is_whole else precision(layout.width)
-        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self.curvature.coupled, kind)
+        block = Block.of(rows, layout, np.arange(layout.columns) if is_whole else self._coupled, kind)
         del rows
         active, ridged = block.active, self.penalty(len(block.active), self.ridge)
         if not is_last and (self.cost.family.has_classes or self.cost.family.modelled):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fitonce.pipeline.design.vocabulary import Vocabulary
+from fitonce.pipeline.numerics.arrays import Indices
 from fitonce.pipeline.solvers.wide.block_fit import BlockFit
 from fitonce.pipeline.solvers.wide.learner import WideLearner
 
@@ -38,6 +39,10 @@ class WideTaskLearner(WideLearner):
 
     def dispersion(self, loss: float, rows: float) -> float:
         return self.start.dispersion(loss, rows)
+
+    @property
+    def _coupled(self) -> Indices:
+        return np.union1d(self.curvature.coupled, self.own.curvature.coupled)
 
     def _grow(self) -> None:
         """A column begins with what the start knows of it."""
