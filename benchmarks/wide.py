@@ -102,7 +102,7 @@ def wide(folder: Path, repeats: int) -> list[tuple[str, bool]]:
 
 
 def workers(folder: Path) -> list[tuple[str, bool]]:
-    """Who does the first pass. The smaller data has a spill, and the larger is too large for one."""
+    """Who does the first pass. The smaller data is learned in turn, and the larger is long enough for rounds."""
     data, spent = do("wide_files", folder, 3_000_000, None), []
     print("wide, the first pass on two workers, in CPU seconds")
     for copies in (8, 30):

@@ -23,9 +23,7 @@ OPENING_BLOCKS = 16  # Of `keep_rows` rows, that are learned in turn at least.
 MOST_GROWTH = 0.25  # A later round's rows, as a share of all before it.
 TASK_LANES = 4  # The most in such a round.
 TASK_SHARE = 0.5  # Of `keep_rows`, the rows that a task fits together.
-_MOST_SENT_BLOCKS = 2  # Of `keep_rows` rows, in a task that learns and also sends its rows to the spill.
-_SENT_ROWS_BYTES = 128 * MIB
-_MOST_COPIED_BYTES = 4096 * MIB
+_MOST_SPILL_BYTES = 2048 * MIB
 _FEW_TASKS, _MOST_TASKS, _ROWS_PER_COEFFICIENT = 64, 4096, 16  # In a later pass.
 _KEPT_BYTES = 192 * MIB  # With all that fitting them takes.
 _CURVATURE_BYTES = 128 * MIB
@@ -49,9 +47,9 @@ def pair_bytes(size: int) -> int:
     return min(max(_PAIR_BYTES, 8 * size * _LEAST_PAIRS), 8 * size * _MOST_PAIRS)
 
 
-def task_blocks(blocks: float, is_sent: bool) -> float:
+def task_blocks(blocks: float) -> float:
     """In a round of so many. Tasks grow in length as in number, since each costs the coordinator what a block does."""
-    return min(math.sqrt(max(blocks, 1)), _MOST_SENT_BLOCKS if is_sent else math.inf)
+    return math.sqrt(max(blocks, 1))
 
 
 def gradient_tasks(rows: int, size: int) -> int:
@@ -59,16 +57,12 @@ def gradient_tasks(rows: int, size: int) -> int:
     return min(max(rows // (_ROWS_PER_COEFFICIENT * size), _FEW_TASKS), _MOST_TASKS)
 
 
-def is_copied(problem: Problem) -> bool:
-    """Whether its rows are few enough for a spill. That is the coordinator's work, which no worker can share."""
-    return problem.rows * _copied_bytes(problem) <= _MOST_COPIED_BYTES
-
-
-def _copied_bytes(problem: Problem) -> float:
-    """For each row."""
+def is_long(problem: Problem) -> bool:
+    """Whether it has too many rows to bring them all to the coordinator. Then tasks learn, and there is no spill."""
     formula = problem.formula
     code = 12 if any(term.numeric for term in formula.coded_terms) else 4
-    return 8 * (1 + len(formula.numeric_terms)) + code * len(formula.coded_terms) + 12 * problem.entries
+    row_bytes = 8 * (1 + len(formula.numeric_terms)) + code * len(formula.coded_terms) + 12 * problem.entries
+    return not problem.is_stream and problem.rows * row_bytes > _MOST_SPILL_BYTES
 
 
 @dataclass(frozen=True)
@@ -76,7 +70,7 @@ class Learning:
     """What the rounds take whose tasks learn."""
 
     curvature: int  # Beside its part for each coefficient.
-    task: int  # Its kept rows, and those that it hands back.
+    task: int  # Its kept rows.
     each: float  # For each coefficient that a task has,
     most: float  # which are at most so many.
 
@@ -180,21 +174,14 @@ def choose_wide(
         own=vocabulary + each + _LEARNING_BYTES,
         rows=problem.rows,
     )
-    most_task_rows = math.inf
-    if problem.rows > OPENING_BLOCKS * keep_rows and not problem.is_stream:
-        is_sent, blocks = sweeps_again and is_copied(problem), MOST_GROWTH * problem.rows / keep_rows
-        each_task, longest = task_blocks(blocks, is_sent), max(chunk.rows for chunk in problem.chunks)
-        task, waiting = TASK_SHARE * keep_rows * kept_bytes, most_waiting(math.ceil(blocks / each_task))
-        if is_sent:
-            sent_bytes = _copied_bytes(problem) + 16  # With a weight and an offset.
-            usual = max(min(lanes, TASK_LANES) * longest, each_task * keep_rows + longest)
-            most_task_rows = min(usual, max(TASK_BLOCKS * block_rows, min(spare / 8, _SENT_ROWS_BYTES) / sent_bytes))
-            task, waiting = task + most_task_rows * sent_bytes, 0
+    if is_long(problem):
+        blocks = MOST_GROWTH * problem.rows / keep_rows  # In the last round.
         # A task's rows bring about one cell each at most, unless the curvature couples all columns.
-        most = math.inf if each else width * (capacity + keep_rows * each_task)
-        learning = Learning(fixed, int(task), vocabulary + 2 * each + _TASK_LEARNING_BYTES, most)
-        footprint = replace(footprint, learning=learning, waiting=waiting)
+        most = math.inf if each else width * (capacity + keep_rows * task_blocks(blocks))
+        rows_bytes = int(TASK_SHARE * keep_rows * kept_bytes)
+        learning = Learning(fixed, rows_bytes, vocabulary + 2 * each + _TASK_LEARNING_BYTES, most)
+        footprint = replace(footprint, learning=learning, waiting=most_waiting(math.ceil(blocks / task_blocks(blocks))))
     if sweeps_again:
         sketch, _ = Hybrid.bytes_for(capacity, width)
         footprint = replace(footprint, sent=_SENT_BYTES, shipped=2 * (vocabulary + 12), sketch=sketch)
-    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint, most_task_rows))
+    return Wide(curvature, capacity, Sizes(keep_rows, cuts, footprint))

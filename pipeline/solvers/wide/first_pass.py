@@ -1,7 +1,7 @@
 """A wide fit's first pass, as rounds of tasks. The rounds depend on the data, the seed and the sizes alone.
 
-At first the tasks only read, and the coordinator learns from their rows in turn. Once it has seen enough, each task
-learns its own rows from the round's start, and hands back their summary.
+At first the tasks only read, and the coordinator learns from their rows in turn. In long data, once it has seen enough,
+each task learns its own rows from the round's start, and hands back their summary.
 """
 
 import math
@@ -23,6 +23,7 @@ from fitonce.pipeline.run.wide_plan import (
     TASK_BLOCKS,
     TASK_LANES,
     TASK_SHARE,
+    is_long,
     task_blocks,
     without_learning,
 )
@@ -66,14 +67,13 @@ class _Encoding:
 
 
 class _Learning:
-    def __init__(self, start: WideLearner, is_copied: bool, task: Task, meter: Meter) -> None:
-        self._encoding, self._is_copied = _Encoding(start.layout, start.cost.family, task, meter), is_copied
+    def __init__(self, start: WideLearner, task: Task, meter: Meter) -> None:
+        self._encoding = _Encoding(start.layout, start.cost.family, task, meter)
         self._learner = WideTaskLearner.after(start, math.ceil(TASK_SHARE * start.keep_rows))
 
-    def add(self, batches: list[Batch]) -> Encoded | None:
+    def add(self, batches: list[Batch]) -> None:
         block = self._encoding.add(batches)
         self._learner.take(block.layout, block.rows, block.tally)
-        return block._replace(tally=Tally()) if self._is_copied else None
 
     def finish(self) -> WideLearner:
         self._learner.tally.meter.add_findings(self._encoding.finish())
@@ -92,6 +92,7 @@ class FirstPass(Pass):
         self._fit, self._state, self._learner = fit, state, state.learner
         self._reading_room = without_learning(fit.room)
         self._at_once: int | None = None
+        self._is_in_turn = bool(state.copy) or not is_long(fit.problem)
         self.reason = f"The model is wide: fitting it with the {state.learner.curvature.name} curvature."
         # A round's step overshoots by up to its growth times what the curvature may understate. Below 2 that fades.
         self._growth = min(MOST_GROWTH, 2 / self._learner.most_understatement(fit.problem.entries))
@@ -102,7 +103,7 @@ class FirstPass(Pass):
             return Round(max(self._opening_left, keep_rows), self.scan.cuts.task_rows, self._lanes)
         rows = min(self._growth * self.cursor.rows, self.scan.rows - self.cursor.rows)
         chunk_rows, lanes = self.scan.rows / len(self.scan.chunks), min(self._lanes, TASK_LANES)
-        chunks = max(lanes, round(task_blocks(rows / keep_rows, bool(self._state.copy)) * keep_rows / chunk_rows))
+        chunks = max(lanes, round(task_blocks(rows / keep_rows) * keep_rows / chunk_rows))
         tasks = rows / (chunks * chunk_rows)
         tasks = 2 * round(tasks / 2) if tasks >= 1.5 else 1  # An even number leaves neither of two cores idle.
         return Round((tasks - 0.5) * chunks * chunk_rows, math.ceil((chunks - 0.5) * chunk_rows), lanes)
@@ -119,17 +120,14 @@ class FirstPass(Pass):
         return self._at_once
 
     def work(self, tasks: list[Task]) -> Starter:
-        start, copy = self._state.round_start, self._state.copy
-        if not start:
-            self.most_task_rows = TASK_BLOCKS * self.scan.cuts.block_rows
-            return partial(_Encoding, self._learner.layout.blank(), self._learner.cost.family)
-        is_copied = bool(copy and not copy.is_given_up)
-        assert self._fit.wide
-        self.most_task_rows = self._fit.wide.sizes.most_task_rows if is_copied else math.inf
-        return partial(_Learning, start, is_copied)
+        start = self._state.round_start
+        self.most_task_rows = math.inf if start else TASK_BLOCKS * self.scan.cuts.block_rows
+        if start:
+            return partial(_Learning, start)
+        return partial(_Encoding, self._learner.layout.blank(), self._learner.cost.family)
 
     def joiner(self) -> Joiner | None:
-        return _joined if self._opening_left <= 0 and not self._state.copy else None
+        return _joined if self._opening_left <= 0 else None
 
     def merge(self, part: Encoded | Meter | WideLearner) -> None:
         state, learner, summed = self._state, self._learner, self._learner.summed_rows
@@ -140,7 +138,7 @@ class FirstPass(Pass):
             learner.include(part)
             state.taken = 0
         elif part.number >= state.taken:
-            rows = (learner.numbered if state.round_start else learner.take)(part.layout, part.rows, part.tally)
+            rows = learner.take(part.layout, part.rows, part.tally)
             if state.copy and rows is not None:
                 state.copy.add(rows, learner.tally.rows_read / self._fit.problem.rows)
             state.taken += 1
@@ -165,7 +163,7 @@ class FirstPass(Pass):
     @property
     def _opening_left(self) -> float:
         """The rows that are yet to be learned in turn: until a round may have a block for each of two tasks."""
-        if self.scan.stream:
+        if self._is_in_turn:
             return math.inf
         tally = self._learner.tally
         rows = max(OPENING_BLOCKS, 2 / self._growth) * self._learner.keep_rows

@@ -136,22 +136,16 @@ class WideLearner:
 
     def take(self, layout: WideLayout, rows: Rows | None, tally: Tally) -> Rows | None:
         """Rows in a task's layout, which it returns in its own. Beyond those that it keeps, the oldest are summed."""
-        if (rows := self.numbered(layout, rows, tally)) is None:
+        places = self._merge_counts(layout, tally)
+        if rows is None:
             return None
-        self.kept.append(rows)
+        design = replace(rows.design.renumbered(places), centres=np.array(self.layout.centre_on(rows.design.dense)))
+        self.kept.append(rows := replace(rows, design=design))
         self.order.note(rows.target, self.cost.family)
         self.gap = np.nan
         while sum(map(len, self.kept)) > self.keep_rows:
             self._absorb(*self._fitted(self._oldest(), is_last=False))
         return rows
-
-    def numbered(self, layout: WideLayout, rows: Rows | None, tally: Tally) -> Rows | None:
-        """The same, but that it does not learn them."""
-        places = self._merge_counts(layout, tally)
-        if rows is None:
-            return None
-        design = replace(rows.design.renumbered(places), centres=np.array(self.layout.centre_on(rows.design.dense)))
-        return replace(rows, design=design)
 
     def estimate(self) -> WideEstimate:
         """The minimum of the summary plus the kept rows' exact loss. The learner stays as it is."""

@@ -7,7 +7,7 @@ import numpy as np
 from fitonce.pipeline.curvature import CURVATURES
 from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.run.scan import Cursor
-from fitonce.pipeline.run.wide_plan import is_copied
+from fitonce.pipeline.run.wide_plan import is_long
 from fitonce.pipeline.solvers.fit import Fit
 from fitonce.pipeline.solvers.online.learner import DenseLearner
 from fitonce.pipeline.solvers.online.rounds import OnlineState
@@ -55,8 +55,7 @@ class WideState:
         is_of_use = fit.solver != "batch" or layout.dense_size > 1  # The batch solver refines on the source.
         if (
             is_of_use
-            and not (fit.earlier or fit.problem.is_stream)
-            and is_copied(fit.problem)
+            and not (fit.earlier or fit.problem.is_stream or is_long(fit.problem))
             and fit.problem.rows > learner.keep_rows * (not narrow)
         ):
             state.copy = RowsCopy(lacking=state.cursor.chunks)

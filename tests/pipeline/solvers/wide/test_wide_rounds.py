@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from cases import Serial, Stopped
 from distributed import LocalCluster
 from resuming import advance
 from wide_cases import FORMULA, L2, clicks, exact_ridge
@@ -12,8 +13,11 @@ from wide_cases import FORMULA, L2, clicks, exact_ridge
 import fitonce
 from fitonce.jobs.job import Job
 from fitonce.jobs.options import Options
+from fitonce.pipeline.fitting import Fitting
 from fitonce.pipeline.persist import checkpoint
 from fitonce.pipeline.run import tree, wide_plan
+from fitonce.pipeline.run.plan import Reserved
+from fitonce.pipeline.run.scan import Observer, Scan
 from fitonce.pipeline.solvers.wide import first_pass
 from fitonce.pipeline.solvers.wide.learner import WideLearner
 
@@ -26,10 +30,9 @@ def fit(data, formula=FORMULA, **changes):
     return fitonce.fit(data, formula, **OPTIONS | changes)
 
 
-@pytest.fixture
-def no_spill(monkeypatch):
-    """As for very many rows."""
-    monkeypatch.setattr(wide_plan, "_MOST_COPIED_BYTES", 0)
+@pytest.fixture(autouse=True)
+def all_data_is_long(monkeypatch):
+    monkeypatch.setattr(wide_plan, "_MOST_SPILL_BYTES", 0)
 
 
 @pytest.fixture
@@ -97,7 +100,7 @@ def test_several_workers_learn_and_give_the_bits_of_threads(parquet, tmp_path):
 def test_a_fit_that_is_stopped_within_its_rounds_ends_with_the_same_bits(curvature, parquet, tmp_path):
     path, saved, within = parquet(FRAME[:7000], rows=100), tmp_path / "saved", 0
     job = Job(path, FORMULA, Options(**OPTIONS | {"curvature": curvature}))
-    for tasks in (23, 3, 3, 3):
+    for tasks in (21, 1, 1):
         assert not advance(job, saved, tasks)
         state = checkpoint.read(saved, {"fit": job.problem})["fit"].state
         within += bool(state.round_start and state.round_start.summed_rows < state.learner.summed_rows)
@@ -105,16 +108,21 @@ def test_a_fit_that_is_stopped_within_its_rounds_ends_with_the_same_bits(curvatu
     assert advance(job, saved, np.inf).coefficients == fit(path, curvature=curvature).coefficients
 
 
-def test_room_for_the_spill_does_not_change_the_first_pass(parquet, request):
-    spilled = fit(path := parquet(FRAME, rows=100))
-    request.getfixturevalue("no_disk")
-    assert fit(path).coefficients == spilled.coefficients
-    assert 1 < spilled.estimated_gap / EXACT.gap(spilled) < 3
+def test_a_fit_whose_time_runs_out_within_a_round_has_learned_the_rows_that_it_counts(parquet):
+    job = Job(parquet(FRAME, rows=100), FORMULA, Options(**OPTIONS))
+    scan = Scan(job.problem.chunks, job.own_sizes.cuts, Serial(21), Observer())
+    fitting = Fitting({"fit": job.as_fit("online", job.own_sizes, Reserved(1000))}, scan)
+    with pytest.raises(Stopped):
+        dict(fitting.outcomes())
+    state = fitting.progress["fit"].state
+    assert state.round_start.summed_rows < state.learner.summed_rows
+    model = dict(fitting.best_so_far("time"))["fit"].model
+    assert exact_ridge(FRAME[: model.rows]).gap(model) < 0.01
 
 
 @pytest.mark.parametrize(("curvature", "passes"), [("hybrid", 1), ("hybrid", "auto"), ("low-rank", "auto")])
-def test_rows_too_many_for_a_spill_are_joined_in_a_tree_and_read_again(
-    curvature, passes, parquet, monkeypatch, no_spill, included
+def test_results_are_joined_in_a_tree_and_further_passes_read_the_source(
+    curvature, passes, parquet, monkeypatch, included
 ):
     flat = fit(path := parquet(FRAME, rows=100), curvature=curvature, passes=passes)
     rows = sum(included)
