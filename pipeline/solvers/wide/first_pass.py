@@ -136,7 +136,6 @@ class FirstPass(Pass):
             state.taken = 0
         elif isinstance(part, WideLearner):
             learner.include(part)
-            state.taken = 0
         elif part.number >= state.taken:
             rows = learner.take(part.layout, part.rows, part.tally)
             if state.copy and rows is not None:

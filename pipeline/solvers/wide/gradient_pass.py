@@ -85,7 +85,7 @@ class GradientPass(Pass):
 
     def next_round(self, next_chunk_rows: int) -> Round:
         tasks = gradient_tasks(self.scan.rows, self._layout.size)
-        return Round(self.scan.rows, max(self.scan.cuts.task_rows, self.scan.rows // tasks))
+        return Round(self.scan.rows, max(self.scan.cuts.task_rows, -(-self.scan.rows // tasks)))
 
     def admit(self, lanes: int) -> int | None:
         return self._room.admit(lanes, self._layout) if self._room else None
