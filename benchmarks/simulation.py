@@ -43,7 +43,7 @@ def round_seconds(cluster: Cluster, durations: np.ndarray, depth: int) -> float:
     linger = LINGER_SECONDS * cluster.workers
     free, busy_until, ends = [0.0] * cluster.workers, [0.0, 0.0], []
     for duration in durations:
-        now = heapq.heappop(free) + HOP_SECONDS + linger
+        now = heapq.heappop(free) + HOP_SECONDS + linger / 2
         for place, seconds in enumerate(queues):
             now = busy_until[place] = max(busy_until[place], now + HOP_SECONDS) + seconds
         ends.append(now + HOP_SECONDS + duration)

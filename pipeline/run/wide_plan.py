@@ -14,7 +14,6 @@ from fitonce.pipeline.run.plan import ENTRY_BYTES, Cuts, Footprint, Reserved, Ro
 from fitonce.pipeline.run.problem import Problem
 from fitonce.pipeline.run.tree import most_waiting
 from fitonce.storage.memory.stream import WINDOW_CHUNKS, StreamChunk
-from fitonce.storage.source import open_bytes
 from fitonce.storage.units import MIB
 
 MOST_FULL = 5000  # Coefficients. Beyond it a whole Hessian takes minutes to factor, whatever the budget.
@@ -57,12 +56,16 @@ def gradient_tasks(rows: int, size: int) -> int:
     return min(max(rows // (_ROWS_PER_COEFFICIENT * size), _FEW_TASKS), _MOST_TASKS)
 
 
-def is_long(problem: Problem) -> bool:
-    """Whether it has too many rows to bring them all to the coordinator. Then tasks learn, and there is no spill."""
+def spill_bytes(problem: Problem) -> float:
     formula = problem.formula
     code = 12 if any(term.numeric for term in formula.coded_terms) else 4
     row_bytes = 8 * (1 + len(formula.numeric_terms)) + code * len(formula.coded_terms) + 12 * problem.entries
-    return not problem.is_stream and problem.rows * row_bytes > _MOST_SPILL_BYTES
+    return problem.rows * row_bytes
+
+
+def is_long(problem: Problem) -> bool:
+    """Whether it has too many rows for the coordinator to learn. Then the tasks do, and keep the rows to themselves."""
+    return not problem.is_stream and spill_bytes(problem) > _MOST_SPILL_BYTES
 
 
 @dataclass(frozen=True)
@@ -155,10 +158,8 @@ def choose_wide(
     block_rows = int(
         np.clip(min(_BLOCK_BYTES, spare / 10) / read_bytes, 256, min(_MOST_BLOCK_ROWS, max(256, keep_rows)))
     )
-    lane = open_bytes(problem.chunks)
-    lanes = min(
-        _MOST_LANES, len(problem.chunks), 1 + _LANE_BYTES // max(1, *(chunk.memory for chunk in problem.chunks))
-    )
+    lane = problem.open_bytes
+    lanes = min(_MOST_LANES, len(problem.chunks), 1 + _LANE_BYTES // problem.chunk_memory)
     lanes = max(1, min(lanes, int(min(spare / 8, _LANE_BYTES) // max(lane, 1)))) if spare < 8 * _LANE_BYTES else lanes
     cuts, stream = Cuts(block_rows, block_rows // 2, lanes, 1), 0
     if isinstance(chunk := problem.chunks[0], StreamChunk):

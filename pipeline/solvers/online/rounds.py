@@ -23,6 +23,7 @@ _MANY_ROWS, _FEW_LANES = 400_000, 4
 # From so many rows on, the end of a round costs a large cluster seconds. One round may then take all that is left,
 LEAP_ROWS = 1 << 26
 _LEAP_GAP = 1e-4  # if it adds no more than about this to the gap.
+_SMALL_PART = 1024  # One in so many rows may make a round, however few came before them.
 
 
 def extend_curve(curve: list[list[float]], rows: float, deviance: float) -> None:
@@ -76,7 +77,7 @@ class OnlinePass(Pass):
         """Rows that are expanded a distance d from their last η leave remainders of about d², which the kept rows
         estimate. Their noise adds d⁴ to the gap for each row that a kept one stands for."""
         learner, excess = self._state.learner, self._state.excess_move
-        if self.cursor.rows < LEAP_ROWS or self.scan.stream or not learner.tally.rows:
+        if self.cursor.rows < LEAP_ROWS or not self._is_long or not learner.tally.rows:
             return False
         if learner.is_pinned or not learner.cost.keeps_rows:
             return True
@@ -84,6 +85,10 @@ class OnlinePass(Pass):
             return False
         squared_distance = learner.variance(learner.layout.size + excess * learner.rows_seen)
         return squared_distance**2 * learner.total_rows < _LEAP_GAP * learner.kept.size
+
+    @property
+    def _is_long(self) -> bool:
+        return self.scan.rows >= LEAP_ROWS and not self.scan.stream
 
     @property
     def _is_steady(self) -> bool:
@@ -104,10 +109,12 @@ class OnlinePass(Pass):
         is_rough = is_large and learner.variance(learner.layout.size) > SMALL_DRIFT / 5
         is_still = self._is_steady and not is_rough
         rows = min((_STILL_GROWTH if is_still else _CALM_GROWTH) * cursor.rows, total - cursor.rows)
+        if is_still and self._is_long:
+            rows = max(rows, total // _SMALL_PART)
         if is_large and (was_mixed or learner.variance(learner.layout.dense_size) > SMALL_DRIFT / 5):
             pair = 2 * next_chunk_rows  # An even number of tasks leaves neither of two cores idle.
             rows = -(-min(3 * cursor.rows // 5, total // 4) // pair) * pair
-        task_rows = min(self.scan.cuts.task_rows, cursor.rows // 16)
+        task_rows = min(self.scan.cuts.task_rows, max(cursor.rows // 16, rows // 64))
         return Round(rows, max(task_rows, worthwhile_rows(learner.layout.size, rows)))
 
     def begin_round(self, tasks: list[Task]) -> None:
@@ -116,7 +123,7 @@ class OnlinePass(Pass):
         lasting = (cursor.rows / (cursor.rows + rows)) ** 2 if cursor.tasks > 1 and cursor.rows >= LEAST_ROWS else 0.0
         learner.heterogeneity *= lasting
         learner.has_fitted = False
-        most_growth = rows / cursor.rows if cursor.rows >= LEAP_ROWS else 0
+        most_growth = rows / cursor.rows if cursor.rows and self._is_long else 0
         foresight = 0.6 * min(rows / learner.tally.rows, max(most_growth, _STILL_GROWTH)) if learner.tally.rows else 0
         self._state.round_start = TaskLearner.after(learner)
         self._state.round_start.kept.foresight = max(1.0, foresight)

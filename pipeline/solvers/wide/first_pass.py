@@ -92,7 +92,8 @@ class FirstPass(Pass):
         self._fit, self._state, self._learner = fit, state, state.learner
         self._reading_room = without_learning(fit.room)
         self._at_once: int | None = None
-        self._is_in_turn = bool(state.copy) or not is_long(fit.problem)
+        self._copy = state.copy if state.copy and state.copy.lacking < len(scan.chunks) else None
+        self._is_in_turn = bool(self._copy) or not is_long(fit.problem)
         self.reason = f"The model is wide: fitting it with the {state.learner.curvature.name} curvature."
         # A round's step overshoots by up to its growth times what the curvature may understate. Below 2 that fades.
         self._growth = min(MOST_GROWTH, 2 / self._learner.most_understatement(fit.problem.entries))
@@ -138,8 +139,8 @@ class FirstPass(Pass):
             learner.include(part)
         elif part.number >= state.taken:
             rows = learner.take(part.layout, part.rows, part.tally)
-            if state.copy and rows is not None:
-                state.copy.add(rows, learner.tally.rows_read / self._fit.problem.rows)
+            if self._copy and rows is not None:
+                self._copy.add(rows, learner.tally.rows_read / self._fit.problem.rows)
             state.taken += 1
         deviance, weight = learner.tally.ahead
         if learner.summed_rows > summed and weight:

@@ -13,11 +13,14 @@ from fitonce.pipeline.design.matrix import ClassDesign, Design, Rows
 from fitonce.pipeline.design.wide_layout import WideLayout
 from fitonce.pipeline.families.base import Family
 from fitonce.pipeline.numerics.arrays import Floats
+from fitonce.pipeline.run.problem import Problem
 from fitonce.pipeline.run.protocol import Passes, SumPass
 from fitonce.pipeline.run.scan import Nearby, Scan, Task
-from fitonce.pipeline.run.wide_plan import TASK_BLOCKS
+from fitonce.pipeline.run.wide_plan import TASK_BLOCKS, spill_bytes
 from fitonce.storage.files.spill import SMALL_ROOM, NoDiskSpace, Spill, Spilled, affordable_bytes
 from fitonce.storage.source import Batch, Meter
+
+_REASON = "Copying the rows to the temporary folder, to refine the fit there."
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,14 @@ class RowsCopy:
     """It is given up as soon as all the rows are foreseen to outgrow their share of the temporary folder."""
 
     parts: list[SpilledRows] = field(default_factory=list)
-    lacking: int = 0  # The scan's first chunks, which were read before the model became wide.
+    lacking: int = 0  # The scan's first chunks, which were read before the model became wide. Of long data, all.
     is_given_up: bool = False
     spill: Spill = field(default_factory=lambda: Spill(SMALL_ROOM))
+
+    @classmethod
+    def deferred(cls, problem: Problem) -> "RowsCopy | None":
+        """One that is made after the first pass, if there is room."""
+        return cls(lacking=len(problem.chunks)) if spill_bytes(problem) <= affordable_bytes(0) else None
 
     def add(self, rows: Rows, share_read: float) -> None:
         if self.is_given_up:
@@ -94,7 +102,7 @@ class RowsCopy:
             self.parts = []
 
     def completed(self, layout: WideLayout, family: Family, scan: Scan) -> Passes[None]:
-        """By reading the chunks that it lacks, which is not counted as a pass."""
+        """By reading the chunks that it lacks, which counts as a pass only if they are all."""
         if self.lacking and not self.is_given_up:
             more, lacking = RowsCopy(spill=self.spill), replace(scan, chunks=scan.chunks[: self.lacking])
 
@@ -103,7 +111,8 @@ class RowsCopy:
                     more.add(rows, 1.0)
 
             reading = SumPass(lacking, partial(_Encoding, layout.unbounded(), family), add, scan.cuts.task_rows)
-            reading.most_task_rows, reading.cursor.has_begun = TASK_BLOCKS * scan.cuts.block_rows, True
+            reading.most_task_rows = TASK_BLOCKS * scan.cuts.block_rows
+            reading.cursor.has_begun, reading.reason = self.lacking < len(scan.chunks), _REASON
             yield reading
             self.parts, self.lacking, self.is_given_up = more.parts + self.parts, 0, more.is_given_up
 

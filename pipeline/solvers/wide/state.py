@@ -53,10 +53,10 @@ class WideState:
             learner.take_over(dense)
         state = cls(learner, replace(narrow.cursor, round=[]), curve=narrow.curve) if narrow else cls(learner)
         is_of_use = fit.solver != "batch" or layout.dense_size > 1  # The batch solver refines on the source.
-        if (
-            is_of_use
-            and not (fit.earlier or fit.problem.is_stream or is_long(fit.problem))
-            and fit.problem.rows > learner.keep_rows * (not narrow)
-        ):
+        if fit.earlier or fit.problem.is_stream or not is_of_use:
+            return state
+        if is_long(fit.problem):  # Its copy takes a second read, which a fixed number of passes does not allow.
+            state.copy = RowsCopy.deferred(fit.problem) if fit.passes is None else None
+        elif fit.problem.rows > learner.keep_rows * (not narrow):
             state.copy = RowsCopy(lacking=state.cursor.chunks)
         return state

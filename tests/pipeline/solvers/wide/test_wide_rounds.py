@@ -121,8 +121,8 @@ def test_a_fit_whose_time_runs_out_within_a_round_has_learned_the_rows_that_it_c
 
 
 @pytest.mark.parametrize(("curvature", "passes"), [("hybrid", 1), ("hybrid", "auto"), ("low-rank", "auto")])
-def test_results_are_joined_in_a_tree_and_further_passes_read_the_source(
-    curvature, passes, parquet, monkeypatch, included
+def test_results_are_joined_in_a_tree_and_without_room_further_passes_read_the_source(
+    curvature, passes, parquet, monkeypatch, included, no_disk
 ):
     flat = fit(path := parquet(FRAME, rows=100), curvature=curvature, passes=passes)
     rows = sum(included)
@@ -135,3 +135,11 @@ def test_results_are_joined_in_a_tree_and_further_passes_read_the_source(
     else:
         assert model.passes > 1
         assert EXACT.gap(model) <= model.estimated_gap <= 0.01
+
+
+def test_with_room_a_second_read_makes_the_spill_that_standard_errors_need(parquet, included):
+    model, whole = (fit(parquet(FRAME, rows=100), passes="auto", curvature=name) for name in ("hybrid", "full"))
+    assert sum(included) > len(FRAME) / 2
+    assert (model.passes, model.is_usable) == (2, True)
+    assert EXACT.gap(model) < 0.01
+    assert model.standard_errors["x"] == pytest.approx(whole.standard_errors["x"], rel=0.01)
