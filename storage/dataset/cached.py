@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from fitonce.storage.files.location import digest
 from fitonce.storage.files.source import FileSource
 from fitonce.storage.source import Bounded, Chunk, Source
 
@@ -37,7 +36,7 @@ class CachedSource:
     def first_fingerprint(self) -> str:
         """For one that was just opened. Its files are not listed again."""
         if isinstance(self.source, FileSource) and not self.version:
-            return digest(self.source.listed)
+            return self.source.fingerprint_of(self.source.listed)
         return self.fingerprint()
 
     def rows(self, columns: Sequence[str]) -> int:

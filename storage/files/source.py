@@ -155,7 +155,10 @@ class FileSource(SchemaSource):
 
     def fingerprint(self) -> str:
         with reading(self.name):
-            return digest(data_files(self._location))
+            return self.fingerprint_of(data_files(self._location))
+
+    def fingerprint_of(self, listed: dict[str, Stamp]) -> str:
+        return digest(listed)
 
     def add(self, file: DataFile, schema: pa.Schema, length_of: Callable[[str], int] | None = None) -> dict[str, str]:
         """Returns the table's name for each of the file's columns."""

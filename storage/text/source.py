@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fitonce.storage.columns.schema import Column
 from fitonce.storage.errors import InputError
-from fitonce.storage.files.location import Location
+from fitonce.storage.files.location import Location, Stamp
 from fitonce.storage.files.source import DataFile, FileChunk, FileSource
 from fitonce.storage.files.text_options import TextOptions
 from fitonce.storage.files.toll import pay
@@ -102,8 +102,8 @@ class TextSource(FileSource):
         """The schemas have the null type for every column but the keys. The format knows the true one."""
         return self.add(file, pa.schema((name, pa.null()) for name in names))
 
-    def fingerprint(self) -> str:
-        files = super().fingerprint()
+    def fingerprint_of(self, listed: dict[str, Stamp]) -> str:
+        files = super().fingerprint_of(listed)
         return f"{files} {self.options.given}" if self.options.given else files
 
     def kind(self, column: str) -> Kind:

@@ -86,7 +86,7 @@ def test_failures_are_one_event_for_a_command_and_a_webhook_and_a_good_night_is_
 
 def test_submit_accepts_a_spec_with_a_refused_job_and_the_cluster_fires_its_hook(night, server, monkeypatch, capsys):
     monkeypatch.setenv("ALERT_URL", server.url())
-    monkeypatch.setattr("fitonce.jobs.queue.submitting._CHECK_SECONDS", 300)
+    monkeypatch.setattr("fitonce.jobs.queue.service.CHECK_SECONDS", 300)
     spec = with_hooks(night.spec(LOST), failure={"webhook_env": "ALERT_URL"}, drift={"webhook_env": "UNSET_URL"})
     assert main(["submit", str(spec)]) == 0
     out, err = capsys.readouterr()
