@@ -47,6 +47,11 @@ class CollinearitySample:
             return None
         return replace(layout.copy(), qr="no", shear=further if layout.shear is None else layout.shear @ further)
 
+    def shows(self, columns: sparse.csc_array) -> Mask:
+        """Whether each is other than zero in some row. Those of rare levels may not be."""
+        design = self.design
+        return np.array([design.times(column).any() for column in columns.T.toarray()], bool)
+
     def tells_apart(self, directions: Floats, others: sparse.csc_array, layout: Layout) -> Mask:
         """For each direction d, which the sums gave, whether X·d is beyond rounding.
 

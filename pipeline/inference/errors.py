@@ -234,10 +234,11 @@ def _blurred(reported: ReportedBasis, solution: Solution, ridge: Bordered, fitte
         gram = gram + reported.matrix(ridge)
         distinct = independent(gram, np.flatnonzero(fitted))
         blurred, fitted = blurred | (fitted & ~distinct), distinct
+    coding = reported.coding.matrix
+    blurred[blurred] = collinearity_sample.shows(coding[:, np.flatnonzero(blurred)])
     if blurred.any():
         units = (np.arange(len(gram))[:, np.newaxis] == np.flatnonzero(blurred)) * 1.0
         directions = units - FullCurvature(gram, fitted).solve(gram @ units)
-        coding = reported.coding.matrix
         blurred[blurred] = collinearity_sample.tells_apart(
             coding @ directions, coding[:, np.flatnonzero(fitted)], solution.layout
         )

@@ -134,3 +134,10 @@ def test_the_gap_between_two_solvers_is_measured_in_the_remainder_too(parquet):
     both = fitonce.compare(path, "y ~ start + end", **options)
     excess = both.online.evaluate(path).deviance - both.batch.deviance
     assert both.gap == pytest.approx(excess / 3, rel=0.05)
+
+
+def test_rare_levels_that_repeat_other_columns_are_aliased_and_the_fit_is_exact(tmp_path):
+    fitonce.generate("mixed", data := tmp_path / "mixed", rows=2000)
+    model = fitonce.fit(data, "y ~ .", family="poisson", offset="log(exposure)")
+    assert any("(aliased)" in warning for warning in model.warnings)
+    assert not any("not the exact fit" in warning for warning in model.warnings)
