@@ -15,9 +15,10 @@ from fitonce.cluster.share import Share, sole_share
 from fitonce.cluster.starting import open_pool
 from fitonce.jobs.listing import SAME_DATA, OnDemand, on_workers
 from fitonce.jobs.options import Options
-from fitonce.pipeline.run.budget import USUAL_FOOTER_BYTES, Budget
+from fitonce.pipeline.run.budget import USUAL_FOOTER_BYTES, USUAL_LISTING_BYTES, Budget
 from fitonce.storage.dataset.cached import CachedSource
 from fitonce.storage.errors import InputError
+from fitonce.storage.files.source import FileSource
 from fitonce.storage.files.spreading import spread_by
 from fitonce.storage.memory.stream import StreamChunk
 from fitonce.storage.parquet.source import ParquetSource
@@ -45,7 +46,8 @@ def budget_of(options: Options, source: Source | None = None) -> Budget:
         processes=workers,
         is_stated=options.memory is not None,
         has_own_threads=options.cluster in (None, "local"),
-        footer=max(0, source.footer_bytes - USUAL_FOOTER_BYTES) if isinstance(source, ParquetSource) else 0,
+        footer=max(0, source.footer_memory() - USUAL_FOOTER_BYTES) if isinstance(source, ParquetSource) else 0,
+        listing=max(0, source.listing_memory() - USUAL_LISTING_BYTES) if isinstance(source, FileSource) else 0,
     )
 
 

@@ -179,7 +179,14 @@ class Planner:
         for output in spec.outputs:
             check_destination(output, inputs=[spec.model, *(chunk.file for chunk in work.chunks)])
         planned = Planned(
-            spec, source.fingerprint, fingerprint, previous_run, columns, scored=work.chunks, opener=opener.sources_only
+            spec,
+            source.fingerprint,
+            fingerprint,
+            previous_run,
+            columns,
+            scored=work.chunks,
+            source=source,
+            opener=opener.sources_only,
         )
         matrix = (WideFootprint if is_wide else Footprint).matrix(columns)
         return self._with_memory(planned, work.memory + (4 if spec.interval else 2) * matrix)
@@ -201,6 +208,7 @@ class Planner:
             self._previous_run(spec, fingerprint),
             columns,
             scored=work.chunks,
+            source=source,
             opener=opener.sources_only,
         )
         matrices = (

@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from fitonce.jobs.budgeting import budget_of
 from fitonce.jobs.job import Job
+from fitonce.jobs.options import Options
 from fitonce.jobs.queue.capacity import Capacity
 from fitonce.jobs.queue.history import Checkpoint, CheckpointLabel, Fingerprint, PreviousRun
 from fitonce.jobs.queue.settings import BudgetSpec, JobSpec
 from fitonce.jobs.states import Update
 from fitonce.pipeline.formula.selection import possible_chunks, possible_files
 from fitonce.pipeline.formula.terms import used_columns
-from fitonce.pipeline.run.budget import PROCESS_BYTES
+from fitonce.pipeline.run.budget import PROCESS_BYTES, Budget
 from fitonce.pipeline.run.plan import Cuts, Footprint, Reserved, Sizes
 from fitonce.storage.formats import open_anew
 from fitonce.storage.source import Chunk, Source, open_bytes
@@ -35,6 +37,7 @@ class Planned:
     job: Job | None = None  # None where no solver runs. Such a job has the next two instead.
     memory: int = 0  # For each core.
     scored: Sequence[Chunk] = ()
+    source: Source | None = None  # Of those.
     update: Update | None = None  # If it keeps a state.
     border: int | None = None  # How many of the columns are foreseen outside its largest factor.
     opener: Callable[[object], Source] = open_anew  # For a job without a solver. It has the source that was planned on.
@@ -125,8 +128,9 @@ class Projector:
         first = members[0]
         if not first.job:
             most = min(self._capacity.cores, self._budget.cores or math.inf, max(len(first.scored), 1), _MOST_SCORERS)
-            cores = max(1, min(most, (self._room(members) - SUNDRIES) // first.memory))
-            return Unit(members, cores, SUNDRIES + int(cores) * first.memory, chunks=first.scored)
+            fixed = self._fixed_memory(budget_of(Options(), first.source))
+            cores = max(1, min(most, (self._room(members) - fixed) // first.memory))
+            return Unit(members, cores, fixed + int(cores) * first.memory, chunks=first.scored)
         factors = [factor for member in members for factor in member.fitted.problem.formula.factors]
         saved = first.previous_run.saved
         reads = used_columns(factors)
@@ -164,11 +168,15 @@ class Projector:
             found.append((footprint, [member.equal_columns for member in members]))
         return found
 
+    def _fixed_memory(self, budget: Budget) -> int:
+        """What a job takes on any number of cores."""
+        return SUNDRIES + budget.listing + budget.footer * (1 + self._capacity.workers * self._capacity.is_local)
+
     def _memory(self, unit: Unit) -> int:
         """On a cluster elsewhere, that of the coordinator, which takes in one task's result at a time."""
         assert unit.cuts
         capacity, first = self._capacity, unit.members[0]
-        memory = SUNDRIES + first.fitted.budget.footer * (1 + capacity.workers * capacity.is_local)
+        memory = self._fixed_memory(first.fitted.budget)
         for footprint, columns in self._footprints(unit):
             if capacity.is_local:
                 memory += footprint.needed(int(unit.cores), unit.cuts.lanes, columns)

@@ -19,6 +19,8 @@ from fitonce.storage.files.partition_keys import outer_keys, partition_keys
 from fitonce.storage.files.toll import tolled
 from fitonce.storage.source import Batch, Meter, even_batch_rows
 
+_FILE_BYTES = 2300  # Of memory, as measured.
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -152,6 +154,10 @@ class FileSource(SchemaSource):
 
     def listing(self) -> dict[str, Stamp]:
         return self.listed
+
+    def listing_memory(self) -> int:
+        """About how many bytes it holds to know its files. Workers are sent only their own chunks."""
+        return _FILE_BYTES * len(self.listed)
 
     def fingerprint(self) -> str:
         with reading(self.name):

@@ -14,12 +14,17 @@ from fitonce.storage.files.source import DataFile
 from fitonce.storage.parquet.types import arrow_schema, category_columns, stored_schema
 
 _MAGIC = b"PAR1"
-_CACHE_BYTES = 16 << 20
+CACHE_BYTES = 64 << 20  # Of parsed footers. A larger one is kept alone.
 _PARSED_BYTES_PER_PART = 900  # Of a footer in memory, beside its stored size, for each column of each row group.
 
 
+def _parsed_bytes(footer: pq.FileMetaData) -> int:
+    parts = (footer.num_row_groups + 1) * footer.num_columns  # The schema takes as much as a row group.
+    return int(footer.serialized_size + (parts + 4) * _PARSED_BYTES_PER_PART)
+
+
 @cachetools.cached(
-    cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda footer: min(footer.serialized_size, _CACHE_BYTES)),
+    cachetools.LRUCache(CACHE_BYTES, getsizeof=lambda footer: min(_parsed_bytes(footer), CACHE_BYTES)),
     lock=threading.Lock(),
 )
 def footer_of(file: DataFile) -> pq.FileMetaData:
@@ -61,8 +66,7 @@ def facts_of(file: DataFile) -> Facts:
         packed = _shared(schema.serialize().to_pybytes())
     groups = list(map(footer.row_group, range(footer.num_row_groups)))
     heights, page_bytes = [group.num_rows for group in groups], [group.total_byte_size for group in groups]
-    parsed = footer.serialized_size + len(groups) * footer.num_columns * _PARSED_BYTES_PER_PART
-    return Facts(footer.num_rows, heights, page_bytes, parsed, packed, categories)
+    return Facts(footer.num_rows, heights, page_bytes, _parsed_bytes(footer), packed, categories)
 
 
 @lru_cache(maxsize=16)

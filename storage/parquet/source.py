@@ -18,11 +18,12 @@ from fitonce.storage.files.location import Location, Stamp
 from fitonce.storage.files.source import DataFile, FileSource
 from fitonce.storage.files.spreading import look_at
 from fitonce.storage.parquet.chunk import LOCAL_BUFFER_BYTES, ParquetChunk, Runs, cut, look_up
-from fitonce.storage.parquet.footer import Facts, facts_of, footer_of, leaves_of
+from fitonce.storage.parquet.footer import CACHE_BYTES, Facts, facts_of, footer_of, leaves_of
 from fitonce.storage.parquet.types import arrow_schema, stored_schema
 from fitonce.storage.source import Bounded, Chunk, Order, least_chunk_rows
 
 _PROBE_ROWS = 64
+_GROUP_BYTES = 400  # Of memory, for the facts of a row group and its chunk.
 
 
 @contextmanager
@@ -84,19 +85,23 @@ class ParquetSource(FileSource):
         super().__init__(location)
         self._facts: dict[DataFile, Facts] = {}
         self._ordered: set[str] = set()  # The columns whose order has been read.
-        self.footer_bytes = 0  # Of the largest in memory. Each process that reads its file holds it whole.
         for file, facts in zip(self.files, look_at(facts_of, self.files, location.is_local), strict=True):
             if facts.rows or len(self.files) == 1:  # Writers guess the types of an empty file.
                 names = self.add(file, facts.schema, partial(list_length, file))
                 self.schemas.add_categories(names[own] for own in facts.categories if own in names)
-                self.keep(file, facts)
+                self._facts[file] = facts
         self.finish()
 
     def listing(self) -> dict[str, Stamp]:
         return without_markers(super().listing())
 
-    def keep(self, file: DataFile, facts: Facts) -> None:
-        self._facts[file], self.footer_bytes = facts, max(self.footer_bytes, facts.parsed_bytes)
+    def footer_memory(self) -> int:
+        """Of each process that reads the files."""
+        sizes = [facts.parsed_bytes for facts in self._facts.values()]
+        return max([min(sum(sizes), CACHE_BYTES), *sizes])
+
+    def listing_memory(self) -> int:
+        return super().listing_memory() + _GROUP_BYTES * sum(len(facts.heights) for facts in self._facts.values())
 
     def order(self, column: str) -> Order | None:
         name = self.schemas.column(column).stored

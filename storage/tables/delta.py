@@ -48,6 +48,11 @@ class _File(LoggedFile):
     values: Callable[[str, str], list[Any]]  # Of all those, for `min`, `max` or `partition` and a column's identity.
     partitioned_by: list[str]
     vector: dict[str, Any] | None
+    described: int  # The columns that have statistics.
+
+    @property
+    def memory(self) -> int:
+        return 2000 + 130 * self.described
 
     def partition(self) -> dict[str, Any]:
         return {identity: self.values("partition", identity)[self.row] for identity in self.partitioned_by}
@@ -162,11 +167,12 @@ class DeltaTable(Table):
                 return list(actions[group].combine_chunks().field(identity).to_pylist())
             return [None] * len(actions)
 
+        described = actions["null_count"].type.num_fields if "null_count" in actions.column_names else 0
         facts = actions.select(["modification_time", "path", "size_bytes", "num_records"]).to_pydict().values()
         for _, path, size, rows, row in sorted(zip(*facts, range(len(actions)), strict=True)):
             vector = descriptors[row]
             deletes = f"{vector['pathOrInlineDv']}@{vector['offset']}" if vector else ""
-            yield _File(self.resolved(path), size, rows, deletes, self, row, values, list(keys), vector)
+            yield _File(self.resolved(path), size, rows, deletes, self, row, values, list(keys), vector, described)
 
     def resolved(self, url: str) -> str:
         """The log has paths as URLs, and most of them relative."""

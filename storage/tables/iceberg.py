@@ -43,6 +43,11 @@ class _File(LoggedFile):
     entry: DataFile
     positions: BitMap64
 
+    @property
+    def memory(self) -> int:
+        """With its deleted rows, by delete file and joined."""
+        return 3000 + 300 * len(self.entry.value_counts or ()) + 2 * self.bitmap_bytes
+
     def partition(self) -> dict[str, Any]:
         places = self.table.identity_partitions[self.entry.spec_id]
         return {identity: self.entry.partition[place] for identity, place in places.items()}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # It comes with the extras.
     from pyroaring import BitMap64
 
 _FIELD_ID, _PHYSICAL_NAME = b"PARQUET:field_id", b"delta.columnMapping.physicalName"
+_OPENED_BYTES = 1500  # Of memory, for a file whose footer has been read.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class LoggedSource(ParquetSource):
         self.version = TableVersion(table.format_name, table.id, table.version)
         self.logged = list(table.files.values())
         self._fields = {field.name: field for field in table.fields}
-        self._location, self._facts, self._ordered, self.footer_bytes = table.location, {}, set(), 0
+        self._location, self._facts, self._ordered = table.location, {}, set()
+        self.listed = {}
         self._opened: dict[LoggedFile, _Opened] = {}
         self._chunks: dict[tuple[str, ...], dict[LoggedFile, list[Chunk]]] = {}
         self._last: tuple[pa.Schema, list[_Found]] | None = None
@@ -85,6 +87,11 @@ class LoggedSource(ParquetSource):
             return self._fields.get(self.schemas.find(column))
 
         return self.of_files(file for file in self.logged if may_hold(_Statistics(file, field_named)))
+
+    def listing_memory(self) -> int:
+        """An opened file has its deleted rows twice: as a bitmap, and packed in its chunks."""
+        opened = sum(_OPENED_BYTES + 2 * file.bitmap_bytes for file in self._opened)
+        return super().listing_memory() + opened + sum(file.memory for file in self.table.files.values())
 
     def fingerprint(self) -> str:
         """That of the version which is read, so a later commit leaves it as it is."""
@@ -144,7 +151,7 @@ class LoggedSource(ParquetSource):
             with reading(file.path):
                 changed = self._match(logged, file, facts.schema)
             self._opened[logged] = _Opened(file, deleted.get(logged), changed)
-            self.keep(file, facts)
+            self._facts[file] = facts
 
     def _match(self, logged: LoggedFile, file: DataFile, schema: pa.Schema) -> list[str]:
         """Tell the file its own name for each column, or the value of one that it lacks. Gives `changed_records`."""

@@ -56,8 +56,18 @@ class LoggedFile(ABC):
         """The positions of rows."""
 
     @property
+    @abstractmethod
+    def memory(self) -> int:
+        """About how many bytes the table's library and this object hold for it, as measured."""
+
+    @property
     def deleted_rows(self) -> int:
         return len(self.deleted())
+
+    @property
+    def bitmap_bytes(self) -> int:
+        """Roaring takes two bytes for a deleted row, and at most a bit for a stored one."""
+        return min(2 * self.deleted_rows, (self.stored_rows or 16 * self.deleted_rows) // 8)
 
 
 Files = dict[str, LoggedFile]  # By a key that changes when a file's rows do, and not when its table is moved.

@@ -3,6 +3,7 @@
 The rows take more room than a command has, so one that held on to them would fail.
 """
 
+import json
 import math
 import mmap
 import os
@@ -17,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from lakes import Delta
 
 import fitonce
 from fitonce.jobs.workloads import Mixed
@@ -106,6 +108,29 @@ def test_a_fit_stays_within_what_inspect_projects(check, data, name, options):
     projected = fitonce.inspect(data / name, **options).to_dict()["fit"]["memory"]
     assert projected < PROCESS_BYTES + COPIES * ROWS * 50 * 8
     check(projected, "fit", data / name, *flags(options))
+
+
+def test_the_footers_of_many_files_stay_within_what_inspect_projects(check, data, night):
+    pq.write_table(pq.read_table(data / "small.parquet")[:20], one := night.folder / "one")
+    (folder := night.folder / "many").mkdir()
+    for copy in range(3000):
+        os.link(one, folder / f"{copy}.parquet")
+    options = {"formula": "x0 ~ x1", "threads": 2, "memory": "4GiB"}
+    check(fitonce.inspect(folder, **options).to_dict()["fit"]["memory"], "fit", folder, *flags(options))
+
+
+def test_the_log_of_many_files_stays_within_the_budget_that_a_refusal_names(check, data, night):
+    table = Delta(night.folder / "table")
+    table.append(pq.read_table(data / "small.parquet").to_pandas())
+    (add,) = table.actions("add")
+    far = json.loads(add["stats"])
+    far["minValues"]["x1"] = far["maxValues"]["x1"] = 100
+    table.commit(*({"add": add | {"path": f"{copy}.parquet", "stats": json.dumps(far)}} for copy in range(30_000)))
+    options = {"formula": "x0 ~ x1", "where": "x1 < 50"}
+    with pytest.raises(fitonce.InputError, match="the data's many files") as refusal:
+        fitonce.fit(table.path, **options, memory="350MiB")
+    needed = int(str(refusal.value).split("needs ")[1].split()[0])
+    check(needed * MIB, "fit", table.path, *flags(options), f"--memory={needed}MiB")
 
 
 @pytest.mark.parametrize(

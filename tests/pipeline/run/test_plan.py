@@ -21,9 +21,9 @@ def test_the_footer_of_very_many_row_groups_counts_against_the_budget(parquet, t
     table = {name: np.arange(6000.0) for name in "yabcdefghi"}
     tiny, usual = parquet(table, "tiny.parquet", rows=1), parquet(table, "usual.parquet", rows=1000)
     assert fitonce.fit(usual, "y ~ 1", memory="320MiB").rows == 6000
-    with pytest.raises(fitonce.InputError, match="footer of a Parquet file with very many row groups take 32"):
+    with pytest.raises(fitonce.InputError, match="footers of very many Parquet row groups take 32"):
         fitonce.fit(tiny, "y ~ 1", memory="320MiB")
-    with pytest.raises(fitonce.InputError, match="very many row groups"):
+    with pytest.raises(fitonce.InputError, match="very many Parquet row groups"):
         fitonce.convert(tiny, tmp_path / "out.parquet", memory="320MiB")
 
 
