@@ -40,10 +40,10 @@ def speed(sizes: dict[int, str], repeats: int) -> list[tuple[str, bool]]:
 
 
 def sharing(data: str) -> tuple[str, bool]:
-    """Reads are the system's count, less those of the same run on a few rows."""
+    """Reads are the system's count, less those of the same run on a few rows. On workers it would count sockets too."""
     grid = DENSE | {"passes": 1, "grid.l2": PENALTIES}
     few = generated(Path(data).parent, "dense", 5000)
-    budget, cluster = {"cores": 2, "memory": "4GiB"}, {"kind": "local"}
+    budget, cluster = {"cores": 2, "memory": "4GiB"}, {"kind": "threads"}
     floor, eight = (run_spec(budget, cluster, [grid | {"data": source}], every=0.05) for source in (few, data))
     stored = sum(file.stat().st_size for file in Path(data).iterdir())
     ratio = (eight.read - floor.read) / stored
