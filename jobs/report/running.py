@@ -204,21 +204,21 @@ def _own_data(
 def _measure(
     result: Report, models: Sequence[JobSpec], numbers: Sequence[int], harness: Harness, past: Sequence[Report]
 ) -> Iterator[str]:
-    """Yields a line of progress between the steps. The models come last, since their timing can fail without a flag."""
+    """Yields a line of progress between the steps. The models come first, so a tight budget serves them."""
     result.machine["run_on"] = harness.pool.description
     # The data may grow from night to night, so its number of rows is no part of the setting.
     model = {key: value for key, value in result.data.items() if key != "rows"}
     timed = [model, result.machine["processor"], result.machine["run_on"], harness.capacity.budget.memory]
+    for spec in models:
+        yield f"Timing {spec.name} …"
+        result.models.append(scaling := time_model(spec, harness))
+        yield f"  {scaling.sentence} {scaling.error}".rstrip()
     for number in numbers:
         yield f"Experiment {number}: {EXPERIMENTS[number].TITLE} …"
         finding = _attempt(number, harness, [harness.preset.setting(number), *(timed if number in ON_FILES else ())])
         mark_regressions(finding, past)
         result.experiments.append(finding)
         yield f"  {finding.status}, in {format_duration(finding.seconds)}. {finding.error}".rstrip()
-    for spec in models:
-        yield f"Timing {spec.name} …"
-        result.models.append(scaling := time_model(spec, harness))
-        yield f"  {scaling.sentence} {scaling.error}".rstrip()
 
 
 def lack_of_memory(spec: Spec) -> str:

@@ -44,6 +44,13 @@ def test_a_night_that_ran_out_of_its_budget_has_its_page(night, job):
     assert "bytes to read ran out" in report["notes"][0]
 
 
+def test_a_tight_budget_serves_the_models_before_the_experiments(night, job):
+    night.run(job)
+    report = fitonce.report(night.spec(job, bytes_read="5MB"), out=night.folder / "out", quick=True, only=[9])
+    assert [(model.name, model.error) for model in report.models] == [("fit", "")]
+    assert [found.error for found in report.experiments] == ["The budget of bytes to read ran out."]
+
+
 def test_no_job_can_wait_for_it(night, job):
     with pytest.raises(fitonce.InputError, match="a report comes after all other jobs"):
         night.run(job | {"after": "page"}, REPORT)
