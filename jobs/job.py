@@ -63,7 +63,7 @@ class Job:
         text = text_columns(earlier.layout) if earlier else like.text_columns
         self.source = source = opener(with_known_columns(data, text))
         streaming.limit(source, options, self.has_bar)
-        budget = budget_of(options, source)
+        budget = budget_of(options)
         if isinstance(source, TextSource) and budget.has_own_threads:
             source.threads = budget.threads
         if isinstance(formula, StateInfo):

@@ -34,10 +34,10 @@ class Planned:
     fingerprint: Fingerprint
     previous_run: PreviousRun
     columns: int  # That its memory is projected for.
-    job: Job | None = None  # None where no solver runs. Such a job has the next two instead.
+    job: Job | None = None  # None where no solver runs. Such a job has the next three instead.
     memory: int = 0  # For each core.
     scored: Sequence[Chunk] = ()
-    source: Source | None = None  # Of those.
+    source: Source | None = None  # Of the scored chunks.
     update: Update | None = None  # If it keeps a state.
     border: int | None = None  # How many of the columns are foreseen outside its largest factor.
     opener: Callable[[object], Source] = open_anew  # For a job without a solver. It has the source that was planned on.

@@ -235,7 +235,8 @@ def _blurred(reported: ReportedBasis, solution: Solution, ridge: Bordered, fitte
         distinct = independent(gram, np.flatnonzero(fitted))
         blurred, fitted = blurred | (fitted & ~distinct), distinct
     coding = reported.coding.matrix
-    blurred[blurred] = collinearity_sample.shows(coding[:, np.flatnonzero(blurred)])
+    if blurred.any():
+        blurred[blurred] = collinearity_sample.shows(coding[:, np.flatnonzero(blurred)])
     if blurred.any():
         units = (np.arange(len(gram))[:, np.newaxis] == np.flatnonzero(blurred)) * 1.0
         directions = units - FullCurvature(gram, fitted).solve(gram @ units)

@@ -101,7 +101,10 @@ class ParquetSource(FileSource):
         return max([min(sum(sizes), CACHE_BYTES), *sizes])
 
     def listing_memory(self) -> int:
-        return super().listing_memory() + _GROUP_BYTES * sum(len(facts.heights) for facts in self._facts.values())
+        return super().listing_memory() + self._groups_memory()
+
+    def _groups_memory(self) -> int:
+        return _GROUP_BYTES * sum(len(facts.heights) for facts in self._facts.values())
 
     def order(self, column: str) -> Order | None:
         name = self.schemas.column(column).stored

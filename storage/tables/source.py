@@ -67,7 +67,6 @@ class LoggedSource(ParquetSource):
         self.logged = list(table.files.values())
         self._fields = {field.name: field for field in table.fields}
         self._location, self._facts, self._ordered = table.location, {}, set()
-        self.listed = {}
         self._opened: dict[LoggedFile, _Opened] = {}
         self._chunks: dict[tuple[str, ...], dict[LoggedFile, list[Chunk]]] = {}
         self._last: tuple[pa.Schema, list[_Found]] | None = None
@@ -91,7 +90,7 @@ class LoggedSource(ParquetSource):
     def listing_memory(self) -> int:
         """An opened file has its deleted rows twice: as a bitmap, and packed in its chunks."""
         opened = sum(_OPENED_BYTES + 2 * file.bitmap_bytes for file in self._opened)
-        return super().listing_memory() + opened + sum(file.memory for file in self.table.files.values())
+        return self._groups_memory() + opened + sum(file.memory for file in self.table.files.values())
 
     def fingerprint(self) -> str:
         """That of the version which is read, so a later commit leaves it as it is."""
